@@ -1,0 +1,58 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - errorlint
+    - exhaustive
+    - misspell
+    - nolintlint
+    - testifylint
+    - unconvert
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    depguard:
+      rules:
+        # Users take one package at a time, so none may pull in another.
+        run-time-packages:
+          files:
+            - "${config-path}/update/**"
+            - "${config-path}/queue/**"
+            - "${config-path}/informer/**"
+            - "${config-path}/typemeta/**"
+            - "${config-path}/schemadefaults/templatehash/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/ctrlsync/ctrlsync
+              desc: the packages meet only through upstream types
+            - pkg: unsafe
+              desc: the library uses no unsafe code
+        schemadefaults:
+          list-mode: lax
+          files:
+            - "${config-path}/schemadefaults/**"
+            - "!$test"
+          allow:
+            - github.com/ctrlsync/ctrlsync/schemadefaults
+          deny:
+            - pkg: github.com/ctrlsync/ctrlsync
+              desc: the packages meet only through upstream types
+            - pkg: unsafe
+              desc: the library uses no unsafe code
+  exclusions:
+    presets:
+      - std-error-handling
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+run:
+  allow-parallel-runners: true
