@@ -1,0 +1,60 @@
+package update
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// events.k8s.io refuses anything longer, and the recorder then drops the Event.
+const (
+	maxEventReason = 128
+	maxEventNote   = 1024
+)
+
+const eventAction = "Sync"
+
+// Recorder writes Events. The EventRecorder of k8s.io/client-go/tools/events
+// is one; for that of tools/record, see [LegacyRecorder].
+type Recorder interface {
+	Eventf(regarding, related runtime.Object, eventtype, reason, action, note string, args ...any)
+}
+
+// LegacyRecorder adapts the EventRecorder of k8s.io/client-go/tools/record.
+// For a nil recorder it returns nil, which means no Events.
+func LegacyRecorder(r interface {
+	Event(obj runtime.Object, eventtype, reason, message string)
+}) Recorder {
+	if isNil(r) {
+		return nil
+	}
+	return legacyRecorder(r.Event)
+}
+
+type legacyRecorder func(obj runtime.Object, eventtype, reason, message string)
+
+func (record legacyRecorder) Eventf(regarding, _ runtime.Object, eventtype, reason, _, note string, args ...any) {
+	record(regarding, eventtype, reason, fmt.Sprintf(note, args...))
+}
+
+func (p *Policy[K]) recordEvent(eventtype string, s Status) {
+	if p.opts.Recorder == nil || s.object == nil {
+		return
+	}
+	p.opts.Recorder.Eventf(s.object, nil, eventtype, fit(s.Reason(), maxEventReason), eventAction,
+		"%s", fit(s.Message(), maxEventNote))
+}
+
+// fit returns text as valid UTF-8 of at most limit bytes.
+func fit(text string, limit int) string {
+	text = strings.ToValidUTF8(text, string(utf8.RuneError))
+	if len(text) <= limit {
+		return text
+	}
+	for !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return text[:limit]
+}

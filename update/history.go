@@ -1,0 +1,105 @@
+package update
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+const (
+	// A key that is this late for its retry will not come back: its object was
+	// deleted unseen, or the queue was replaced.
+	abandonedAfter = 24 * time.Hour
+	sweepInterval  = time.Hour
+)
+
+// Failure describes a key whose latest sync failed.
+type Failure[K comparable] struct {
+	Key K
+	// Kind, Reason and Message are those of the latest sync.
+	Kind            Kind
+	Reason, Message string
+	// Attempts counts the failed syncs in a row, and Since is when the first ended.
+	Attempts int
+	Since    time.Time
+}
+
+// Failing returns the keys whose latest sync failed, the longest failing
+// first. A key leaves the list on Success or Noop, or when it has not been
+// synced for 24 hours past its next retry. The Policy keeps nothing else.
+func (p *Policy[K]) Failing() []Failure[K] { return p.history.list() }
+
+// history holds the streak of each failing key. It has no goroutine, so calls
+// sweep out the abandoned keys.
+type history[K comparable] struct {
+	clock clock.PassiveClock
+
+	mu      sync.Mutex
+	streaks map[K]*streak
+	begun   uint64
+	sweptAt time.Time
+}
+
+func (h *history[K]) add(key K, a attempt, opts *Options) decision {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := h.clock.Now()
+	h.sweepIfDue(now)
+
+	s := h.streaks[key]
+	if s == nil || s.abandoned(now) {
+		if h.streaks == nil {
+			h.streaks = map[K]*streak{}
+		}
+		h.begun++
+		s = &streak{since: now, order: h.begun}
+		h.streaks[key] = s
+	}
+	return s.add(a, now, opts)
+}
+
+func (h *history[K]) forget(key K) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.streaks == nil {
+		return
+	}
+	delete(h.streaks, key)
+	h.sweepIfDue(h.clock.Now())
+	if len(h.streaks) == 0 {
+		h.streaks = nil // an emptied map keeps its memory
+	}
+}
+
+func (h *history[K]) sweepIfDue(now time.Time) {
+	if now.Sub(h.sweptAt) >= sweepInterval {
+		h.sweep(now)
+	}
+}
+
+func (h *history[K]) sweep(now time.Time) {
+	h.sweptAt = now
+	maps.DeleteFunc(h.streaks, func(_ K, s *streak) bool { return s.abandoned(now) })
+}
+
+func (h *history[K]) list() []Failure[K] {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sweep(h.clock.Now())
+
+	var failures []Failure[K]
+	for key, s := range h.streaks {
+		failures = append(failures, Failure[K]{
+			Key: key, Kind: s.latest.kind, Reason: s.latest.reason, Message: s.latest.message,
+			Attempts: s.attempts, Since: s.since,
+		})
+	}
+	slices.SortFunc(failures, func(a, b Failure[K]) int {
+		return cmp.Compare(h.streaks[a.Key].order, h.streaks[b.Key].order)
+	})
+	return failures
+}

@@ -1,0 +1,90 @@
+package update
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+// Options configures a [Policy]. The zero value retries and logs, and records
+// no Events.
+type Options struct {
+	_ struct{}
+
+	// Recorder receives the Events. Nil means none.
+	Recorder Recorder
+
+	// IncompleteDelay is the wait after an Incomplete. Zero means 5 seconds.
+	IncompleteDelay time.Duration
+
+	// MaxIncompleteDelay, when set, makes the wait double with each further
+	// Incomplete until it reaches this value.
+	MaxIncompleteDelay time.Duration
+
+	// RepeatAfter is how long an unchanged failure goes without another Warning.
+	// The API server deletes Events after an hour by default. Zero means 30
+	// minutes. The least is 5 minutes, the pace that client-go lets through.
+	RepeatAfter time.Duration
+
+	// DrainTimeout is how long [Policy.Run] lets running syncs go on once its
+	// context has ended. Zero cancels them at once. Under leader election keep
+	// it well inside the lease, or two replicas will sync at the same time.
+	DrainTimeout time.Duration
+
+	// Terminal marks the error that [Policy.Result] returns for a Fatal. Pass
+	// controller-runtime's reconcile.TerminalError.
+	Terminal func(error) error
+
+	// Observe is called with every result, from every worker, for metrics.
+	Observe func(context.Context, Outcome)
+
+	// Clock tells the time. Nil means the real clock.
+	Clock clock.PassiveClock
+}
+
+// Outcome is what [Options.Observe] learns about one sync.
+type Outcome struct {
+	Kind   Kind
+	Reason string
+	// Duration is how long the sync took. Only [Policy.Run] sets it.
+	Duration time.Duration
+}
+
+func (o Options) withDefaults() Options {
+	o.IncompleteDelay = cmp.Or(o.IncompleteDelay, 5*time.Second)
+	o.MaxIncompleteDelay = cmp.Or(o.MaxIncompleteDelay, max(o.IncompleteDelay, 0))
+	o.RepeatAfter = cmp.Or(o.RepeatAfter, 30*time.Minute)
+	if o.Clock == nil {
+		o.Clock = clock.RealClock{}
+	}
+	return o
+}
+
+// validate expects the defaults to have been applied.
+func (o Options) validate() error {
+	var errs []error
+	refuse := func(field string, value time.Duration, remedy string) {
+		errs = append(errs, fmt.Errorf("update: Options.%s is %v; use %s", field, value, remedy))
+	}
+	if o.IncompleteDelay < 0 {
+		refuse("IncompleteDelay", o.IncompleteDelay, "a positive duration, or zero for 5s")
+	}
+	if least := max(o.IncompleteDelay, 0); o.MaxIncompleteDelay < least {
+		refuse("MaxIncompleteDelay", o.MaxIncompleteDelay,
+			fmt.Sprintf("at least IncompleteDelay (%v), or zero for a fixed delay", least))
+	}
+	if o.RepeatAfter < spamRefill {
+		refuse("RepeatAfter", o.RepeatAfter, "at least 5m, or zero for 30m")
+	}
+	if o.DrainTimeout < 0 {
+		refuse("DrainTimeout", o.DrainTimeout, "a positive duration, or zero to cancel syncs at once")
+	}
+	if o.Recorder != nil && isNil(o.Recorder) {
+		errs = append(errs, fmt.Errorf("update: Options.Recorder is a nil %T; leave it unset for no Events", o.Recorder))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,66 @@
+package update
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+)
+
+// Result acts on the result of one controller-runtime Reconcile, and returns
+// what Reconcile should: a RequeueAfter or an error, never both.
+//
+// A Recoverable returns its error for controller-runtime to log and rate-limit,
+// unless it is a routine failure or has a delay that comes first; then it
+// returns a delay. That error is retried even if one of its causes is a
+// terminal error. A Fatal with no delay returns its error through
+// [Options.Terminal], or nil without that option. The Policy logs only the
+// failures that it does not return.
+func (p *Policy[K]) Result(ctx context.Context, key K, s Status) (requeueAfter time.Duration, err error) {
+	d := p.decide(ctx, key, s)
+	switch {
+	case d.rateLimit && d.quiet:
+		requeueAfter = earliest(d.delay, d.backoff)
+	case d.rateLimit && earliest(d.delay, d.backoff) == d.backoff:
+		err = &retryError{cause: s.Err(), terminal: p.opts.Terminal}
+	case d.delay > 0:
+		requeueAfter = d.delay
+	case s.kind == KindFatal && p.opts.Terminal != nil:
+		err = p.opts.Terminal(s.Err())
+	}
+	d.returned = err != nil
+	p.report(ctx, key, s, d)
+	p.observe(ctx, s, 0)
+	return requeueAfter, err
+}
+
+// retryError shows errors.Is and errors.As all of its causes but a terminal
+// one, on which controller-runtime would drop the key. It has no Unwrap,
+// because that would show them all.
+type retryError struct {
+	cause    error
+	terminal func(error) error
+}
+
+func (e *retryError) Error() string { return e.cause.Error() }
+
+func (e *retryError) Is(target error) bool {
+	// controller-runtime asks with TerminalError(nil). Knowing that shape keeps
+	// the retry safe when Options.Terminal is not set.
+	if wrapper, ok := target.(interface{ Unwrap() error }); ok && wrapper.Unwrap() == nil {
+		return false
+	}
+	return !errors.Is(e.sampleTerminal(), target) && errors.Is(e.cause, target)
+}
+
+func (e *retryError) As(target any) bool {
+	scratch := reflect.New(reflect.TypeOf(target).Elem()).Interface()
+	return !errors.As(e.sampleTerminal(), scratch) && errors.As(e.cause, target)
+}
+
+func (e *retryError) sampleTerminal() error {
+	if e.terminal == nil {
+		return nil
+	}
+	return e.terminal(errors.New("sample"))
+}

@@ -1,0 +1,131 @@
+package update
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// overdueDelay stands in for a negative After. It is not zero, so that a
+// deadline which stays in the past does not make the key spin.
+const overdueDelay = time.Second
+
+// Status is how one sync ended. The zero Status is a Noop. Its methods return
+// changed copies, so a Status can be shared.
+type Status struct {
+	_ [0]func() // not comparable: == would panic on some errors
+
+	kind    Kind
+	wake    wakeUps
+	reason  string
+	message string // of a Success or Noop
+	cause   error  // of a failure; never nil there
+	object  runtime.Object
+}
+
+// wakeUps are the requests to run again. A joined Status can hold all three.
+type wakeUps struct {
+	backoff bool          // a Recoverable's own delay
+	poll    bool          // an Incomplete's own delay
+	after   time.Duration // from After; zero: none
+}
+
+// Success reports that the sync made a change, which message describes.
+func Success(message string) Status { return Status{kind: KindSuccess, message: message} }
+
+// Noop reports that nothing needed doing. The message is only logged, at V(4).
+func Noop(message string) Status { return Status{message: message} }
+
+// Fatal reports a failure that no retry can mend, such as an invalid spec. The
+// key runs again when something enqueues it.
+//
+// An error from the API server is seldom Fatal: quotas, permissions and
+// admission policies change without an edit to the object.
+func Fatal(err error) Status { return failed(KindFatal, err) }
+
+// Recoverable reports a failure that is retried with backoff, without limit.
+func Recoverable(err error) Status { return failed(KindRecoverable, err) }
+
+// Incomplete reports that something the sync needs is not there yet. The key
+// runs again after [Options.IncompleteDelay].
+func Incomplete(err error) Status { return failed(KindIncomplete, err) }
+
+func failed(kind Kind, err error) Status {
+	if isNil(err) {
+		err = fmt.Errorf("%s failure with no cause given", kind)
+	}
+	return Status{
+		kind:  kind,
+		cause: err,
+		wake:  wakeUps{backoff: kind == KindRecoverable, poll: kind == KindIncomplete},
+	}
+}
+
+// For names the object that Events are about. Without one there is no Event.
+// A nil object, typed or not, counts as none.
+func (s Status) For(obj runtime.Object) Status {
+	if isNil(obj) {
+		obj = nil
+	}
+	s.object = obj
+	return s
+}
+
+// After asks for another sync in d, in place of the kind's own delay. Zero asks
+// for nothing and leaves s as it is. A negative d, as [time.Until] gives for a
+// missed deadline, means one second. A Recoverable still waits for as long as
+// the API server's Retry-After says.
+func (s Status) After(d time.Duration) Status {
+	if d == 0 {
+		return s
+	}
+	if d < 0 {
+		d = overdueDelay
+	}
+	if s.kind == KindRecoverable {
+		d = max(d, retryAfter(s.cause))
+	}
+	s.wake = wakeUps{after: d}
+	return s
+}
+
+// WithReason replaces the reason in Events, conditions and metrics. Use one of
+// a few fixed UpperCamelCase words, and put the details in the message.
+func (s Status) WithReason(reason string) Status {
+	s.reason = reason
+	return s
+}
+
+// Kind returns the way in which the sync ended.
+func (s Status) Kind() Kind { return s.kind }
+
+// Reason returns the reason from [Status.WithReason], or else SyncSuccess,
+// SyncFatalError, SyncRecoverableError or SyncIncomplete. A Noop has no reason
+// unless it was given one.
+func (s Status) Reason() string { return cmp.Or(s.reason, s.kind.traits().reason) }
+
+// Message returns the whole text of the message or the error.
+func (s Status) Message() string {
+	if s.cause != nil {
+		return s.cause.Error()
+	}
+	return s.message
+}
+
+// Err returns nil for Success and Noop. For a failure it returns an error that
+// wraps the cause, and from which [FromError] recovers s.
+func (s Status) Err() error {
+	if s.cause == nil {
+		return nil
+	}
+	return &statusError{s}
+}
+
+// isNil also sees a nil pointer inside an interface.
+func isNil[T any](value T) bool {
+	v := reflect.ValueOf(value)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+}
