@@ -1,0 +1,113 @@
+package queue
+
+import (
+	"cmp"
+	"encoding/json"
+	"reflect"
+	"strings"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// fieldReader reads fields by JSON name from typed and unstructured objects
+// alike. Converting each object to unstructured would cost far more.
+type fieldReader struct {
+	indexes sync.Map // reflect.Type to map[string][]int
+}
+
+// contentOf returns the struct or map that holds the fields of obj.
+func contentOf(obj metav1.Object) reflect.Value {
+	if u, ok := obj.(runtime.Unstructured); ok {
+		return reflect.ValueOf(u.UnstructuredContent())
+	}
+	return indirect(reflect.ValueOf(obj))
+}
+
+// field returns the zero Value if v has no such field. An unset pointer reads
+// as the zero of its type, so that the fields below it can still be found.
+func (r *fieldReader) field(v reflect.Value, name string) reflect.Value {
+	if v.Kind() == reflect.Map && v.Type().Key() == reflect.TypeFor[string]() {
+		return indirect(v.MapIndex(reflect.ValueOf(name)))
+	}
+	if v.Kind() != reflect.Struct {
+		return reflect.Value{}
+	}
+	index, ok := r.fieldsOf(v.Type())[name]
+	if !ok {
+		return reflect.Value{}
+	}
+	for _, i := range index {
+		v = indirect(v.Field(i))
+	}
+	return v
+}
+
+func (r *fieldReader) fieldsOf(t reflect.Type) map[string][]int {
+	known, ok := r.indexes.Load(t)
+	if !ok {
+		known, _ = r.indexes.LoadOrStore(t, jsonFields(t))
+	}
+	return known.(map[string][]int)
+}
+
+// jsonFields maps JSON names to field indexes, through inlined structs. An
+// untagged field goes by its Go name, with a lower-case initial.
+func jsonFields(t reflect.Type) map[string][]int {
+	fields := map[string][]int{}
+	for i := range t.NumField() {
+		f := t.Field(i)
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		inner := indirect(reflect.Zero(f.Type))
+		switch {
+		case f.Type == reflect.TypeFor[metav1.ObjectMeta]():
+			fields[cmp.Or(name, "metadata")] = f.Index
+		case f.Anonymous && name == "" && inner.Kind() == reflect.Struct:
+			for name, index := range jsonFields(inner.Type()) {
+				if _, shadowed := fields[name]; !shadowed {
+					fields[name] = append([]int{i}, index...)
+				}
+			}
+		case f.IsExported() && name != "-":
+			fields[cmp.Or(name, strings.ToLower(f.Name[:1])+f.Name[1:])] = f.Index
+		}
+	}
+	return fields
+}
+
+func indirect(v reflect.Value) reflect.Value {
+	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
+		if v.Kind() == reflect.Pointer && v.IsNil() {
+			v = reflect.Zero(v.Type().Elem())
+		} else {
+			v = v.Elem()
+		}
+	}
+	return v
+}
+
+func stringOf(v reflect.Value) string {
+	if v.Kind() != reflect.String {
+		return ""
+	}
+	return v.String()
+}
+
+// intOf reads every form that JSON decoders give a number; anything else is zero.
+func intOf(v reflect.Value) int64 {
+	switch {
+	case v.CanInt():
+		return v.Int()
+	case v.CanUint():
+		return int64(v.Uint())
+	case v.CanFloat():
+		return int64(v.Float())
+	}
+	if text := stringOf(v); text != "" {
+		if n, err := json.Number(text).Int64(); err == nil {
+			return n
+		}
+	}
+	return 0
+}

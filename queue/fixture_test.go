@@ -1,0 +1,76 @@
+package queue_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/queue"
+)
+
+const window = 300 * time.Second
+
+// calls is an Adder that notes what it is asked.
+type calls struct {
+	made   []string
+	delays []time.Duration
+}
+
+func (c *calls) Add(key string) { c.made = append(c.made, "now "+key) }
+
+func (c *calls) AddAfter(key string, d time.Duration) {
+	c.made, c.delays = append(c.made, "spread "+key), append(c.delays, d)
+}
+
+// take returns the calls since it was last called.
+func (c *calls) take() string {
+	made := strings.Join(c.made, ", ")
+	*c = calls{}
+	return made
+}
+
+func newEnqueuer(t testing.TB, q queue.Adder[string], opts queue.Options) *queue.Enqueuer[string] {
+	t.Helper()
+	e, err := queue.NewEnqueuer(q, cache.ObjectName.String, opts)
+	require.NoError(t, err)
+	return e
+}
+
+// edited returns the next version of the settled Deployment shop/web.
+func edited(edit func(*appsv1.Deployment)) *appsv1.Deployment {
+	d := testkit.Settled("web")
+	d.ResourceVersion = "2"
+	edit(d)
+	return d
+}
+
+func newQueue(t testing.TB, cfg queue.Config) *queue.Queue[string] {
+	q := queue.New[string](nil, cfg)
+	t.Cleanup(q.ShutDown)
+	return q
+}
+
+type server interface {
+	Len() int
+	Get() (string, bool)
+	Done(string)
+}
+
+func serveOne(q server) string {
+	key, _ := q.Get()
+	q.Done(key)
+	return key
+}
+
+func serveAll(q server) []string {
+	var keys []string
+	for q.Len() > 0 {
+		keys = append(keys, serveOne(q))
+	}
+	return keys
+}

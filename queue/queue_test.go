@@ -1,0 +1,172 @@
+package queue_test
+
+import (
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clocktesting "k8s.io/utils/clock/testing"
+
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/queue"
+)
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func TestAnUrgentKeyPassesAWholeRestart(t *testing.T) {
+	q := newQueue(t, queue.Config{})
+	for i := range 100_000 {
+		q.AddAfter(testkit.Name(i), 0)
+	}
+	for range 30 {
+		q.Add("urgent")
+		ahead := 0
+		for serveOne(q) != "urgent" {
+			ahead++
+		}
+		require.LessOrEqual(t, ahead, 1)
+	}
+}
+
+func TestBusyKeysDoNotStarveTheBackground(t *testing.T) {
+	q := newQueue(t, queue.Config{})
+	for i := range 100 {
+		q.AddAfter("background-"+testkit.Name(i), 0)
+	}
+	for i := range 50 {
+		q.Add(testkit.Name(i))
+	}
+	for range 100 {
+		served := 0
+		for range 10 {
+			key, _ := q.Get()
+			if strings.HasPrefix(key, "background") {
+				served++
+			} else {
+				q.Add(key)
+			}
+			q.Done(key)
+		}
+		require.Equal(t, 1, served)
+	}
+	assert.Equal(t, 50, q.Len())
+}
+
+func TestARetryKeepsTheLaneOfItsSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{})
+		q.AddAfter("routine", 0)
+		q.Add("edit")
+		for range 2 {
+			key, _ := q.Get()
+			q.AddRateLimited(key)
+			q.Done(key)
+		}
+		q.AddAfter("waiting", 0)
+		pass(time.Second)
+
+		assert.Equal(t, []string{"edit", "waiting", "routine"}, serveAll(q))
+		assert.Equal(t, 1, q.NumRequeues("edit"))
+	})
+}
+
+func TestAFakeClockDrivesTheDelays(t *testing.T) {
+	clock := clocktesting.NewFakeClock(time.Now())
+	q := newQueue(t, queue.Config{Clock: clock})
+	q.AddAfter("never", math.MaxInt64)
+	// The steps race with the queue's goroutine as it sets its timer.
+	for range 2000 {
+		q.AddAfter("a", time.Minute)
+		clock.Step(30 * time.Second)
+		require.Zero(t, q.Len())
+		runtime.Gosched()
+		clock.Step(30 * time.Second)
+		require.Equal(t, "a", serveOne(q))
+	}
+}
+
+// synctest fails a test that leaves a goroutine behind.
+func TestShutDownEndsEveryGoroutine(t *testing.T) {
+	for name, shutDown := range map[string]func(*queue.Queue[string]){
+		"ShutDown": (*queue.Queue[string]).ShutDown, "ShutDownWithDrain": (*queue.Queue[string]).ShutDownWithDrain,
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				q := queue.New[string](nil, queue.Config{Name: "q", MetricsProvider: &metrics{}, Clock: clocktesting.NewFakeClock(time.Now())})
+				q.Add("ready")
+				q.AddAfter("waiting", time.Second)
+				synctest.Wait()
+
+				shutDown(q)
+				shutDown(q)
+				q.Add("late")
+				q.AddAfter("late", 0)
+				q.AddAfter("late", time.Second)
+
+				assert.True(t, q.ShuttingDown())
+				assert.False(t, q.Cancel("waiting") || q.Cancel("late"))
+				assert.Equal(t, []string{"ready"}, serveAll(q))
+				_, stopped := q.Get()
+				assert.True(t, stopped)
+			})
+		})
+	}
+}
+
+func TestShutDownWithDrainWaitsForTheWorkers(t *testing.T) {
+	for name, release := range map[string]func(*queue.Queue[string]){
+		"Done": func(q *queue.Queue[string]) { q.Done("a") }, "ShutDown": (*queue.Queue[string]).ShutDown,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			q, start := newQueue(t, queue.Config{}), time.Now()
+			q.Add("a")
+			q.Get()
+			time.AfterFunc(time.Minute, func() { release(q) })
+			go q.ShutDownWithDrain()
+
+			q.ShutDownWithDrain()
+
+			assert.Equal(t, time.Minute, time.Since(start), name)
+		})
+	}
+}
+
+func TestCancelledKeysHoldNoMemory(t *testing.T) {
+	q, before := newQueue(t, queue.Config{}), testkit.Heap()
+	q.AddAfter("stays", time.Hour)
+	for i := range 100_000 {
+		q.AddAfter(testkit.Name(i), time.Hour)
+	}
+	for i := range 100_000 {
+		require.True(t, q.Cancel(testkit.Name(i)))
+	}
+	assert.Less(t, testkit.Heap()-before, int64(200<<10))
+}
+
+func TestFinishedKeysHoldNoMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, before := newQueue(t, queue.Config{}), testkit.Heap()
+		for batch := range 1000 {
+			for i := range 50 {
+				q.Add(testkit.Name(100*batch + i))
+				q.AddRateLimited(testkit.Name(100*batch + 50 + i))
+			}
+			pass(time.Second)
+			served := serveAll(q)
+			require.Len(t, slices.Compact(served), 100)
+			for _, key := range served {
+				q.Forget(key)
+			}
+		}
+		assert.Less(t, testkit.Heap()-before, int64(200<<10))
+	})
+}
