@@ -1,0 +1,100 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"io"
+	"slices"
+)
+
+const usage = `Usage: schemadefaults [flags] [FILE|DIR|-]...
+
+Removes, from CustomResourceDefinitions, the defaults that came with embedded
+Kubernetes types, so that upgrading a CRD does not change the pod templates
+stored in its objects. Defaults that the schema needs stay. No other byte changes.
+
+DIR stands for every .yaml, .yml and .json file below it. With no argument, or
+with -, it reads standard input. The result goes to standard output, and a
+summary to standard error.
+
+Flags:
+  -w                  rewrite the files instead of printing them
+  -check              write nothing, and exit with 1 if there are defaults to remove
+  -baseline FILE|DIR  the CRDs as last released: their defaults stay, new ones go
+  -path PATH          strip this field and all below it; turns detection off
+  -markers DIR        strip the fields marked +schemadefaults:skip in the Go types
+                      in and below DIR; turns detection off
+  -keep PATH          leave this field and all below it alone
+  -json               print the findings as JSON instead of the manifests
+
+-baseline, -path, -markers and -keep may be repeated. A PATH looks like
+spec.template, spec.groups[].template (list items) or spec.roles{}.template
+(map values), and may start with CRD: or CRD/VERSION:.
+
+Examples:
+  After controller-gen, for CRDs that nobody has installed yet:
+    schemadefaults -w config/crd/bases
+
+  For an operator with users, since removing a default changes templates too:
+    schemadefaults -w -baseline config/crd/released config/crd/bases
+
+  In CI:
+    schemadefaults -check -baseline config/crd/released config/crd/bases
+
+  To list the defaults below one field of one CRD:
+    schemadefaults -json -path 'widgets.example.com:spec.groups[].template' crds.yaml
+
+Exit status: 0 if done or there was nothing to do, 1 if -check found defaults
+to remove, 2 after an error.
+`
+
+const stdinArg = "-"
+
+type options struct {
+	write, check, json             bool
+	paths, keep, markers, baseline []string
+	inputs                         []string
+}
+
+func (o options) printsManifests() bool { return !o.write && !o.check && !o.json }
+
+func parseFlags(args []string) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("schemadefaults", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.BoolVar(&o.write, "w", false, "")
+	flags.BoolVar(&o.check, "check", false, "")
+	flags.BoolVar(&o.json, "json", false, "")
+	for name, values := range map[string]*[]string{"path": &o.paths, "keep": &o.keep, "markers": &o.markers, "baseline": &o.baseline} {
+		flags.Func(name, "", func(value string) error {
+			if value == "" {
+				return errors.New("it is empty") // as from an unset variable
+			}
+			*values = append(*values, value)
+			return nil
+		})
+	}
+	// The flag package stops at the first file, but flags may follow it.
+	for len(args) > 0 {
+		if err := flags.Parse(args); err != nil {
+			return o, err
+		}
+		files := min(1, flags.NArg())
+		if parsed := len(args) - flags.NArg(); parsed > 0 && args[parsed-1] == "--" {
+			files = flags.NArg()
+		}
+		o.inputs, args = append(o.inputs, flags.Args()[:files]...), flags.Args()[files:]
+	}
+	if len(o.inputs) == 0 {
+		o.inputs = []string{stdinArg}
+	}
+	switch readsStdin := slices.Contains(o.inputs, stdinArg); {
+	case o.write && o.check:
+		return o, errors.New("-w and -check exclude each other")
+	case o.write && readsStdin:
+		return o, errors.New("-w needs a file or folder; it cannot rewrite standard input")
+	case readsStdin && slices.Contains(o.baseline, stdinArg):
+		return o, errors.New("standard input cannot be both the baseline and the input")
+	}
+	return o, nil
+}

@@ -1,0 +1,167 @@
+package manifest
+
+import (
+	"bytes"
+	"sort"
+	"strings"
+)
+
+// placeholder starts the filler for a directive that stands for a value. It is
+// a private-use character, and shorter than the shortest directive.
+const placeholder = "\ue000"
+
+// directive is one {{ action }} of a Helm template.
+type directive struct {
+	span
+	text   string
+	filler string // empty if it was masked as a comment
+}
+
+// directives are in the order of the text.
+type directives []directive
+
+// maskDirectives returns a copy of text in which each directive is overwritten
+// with YAML of the same length: a comment where it stands for whole lines or for
+// nothing, and a word where it stands for a value.
+func maskDirectives(text []byte) ([]byte, directives) {
+	found := findDirectives(text)
+	if len(found) == 0 {
+		return text, nil
+	}
+	masked := bytes.Clone(text)
+	for _, d := range found {
+		for at := d.start; at < d.end; at++ {
+			if c := masked[at]; c != '\n' && c != '\r' {
+				masked[at] = ' '
+			}
+		}
+	}
+	// Backwards, so that what follows a directive on its line is settled.
+	restIsComment, next := false, -1
+	for i := len(found) - 1; i >= 0; i-- {
+		d := &found[i]
+		after := skipBlanks(text, d.end)
+		endsLine := atLineEnd(text, after) || text[after] == '#' || after == next && restIsComment
+		restIsComment, next = endsLine && (d.writesNoWord() || startsLine(masked, d.start)), d.start
+		if restIsComment {
+			masked[d.start+1] = '#' // a comment needs a space before it
+			if startsLine(text, d.start) {
+				masked[d.start] = '#'
+			}
+			continue
+		}
+		width := lineEnd(text[:d.end], d.start) - d.start
+		if width >= len(placeholder) {
+			d.filler = placeholder + strings.Repeat("_", width-len(placeholder))
+			copy(masked[d.start:], d.filler)
+		}
+	}
+	return masked, found
+}
+
+func startsLine(text []byte, at int) bool {
+	_, starts := indentBefore(text, at)
+	return starts
+}
+
+func findDirectives(text []byte) directives {
+	var found directives
+	for at := 0; ; {
+		i := bytes.Index(text[at:], []byte("{{"))
+		if i < 0 {
+			return found
+		}
+		start := at + i
+		if at = directiveEnd(text, start+len("{{")); at < 0 {
+			return found
+		}
+		found = append(found, directive{span: span{start, at}, text: string(text[start:at])})
+	}
+}
+
+// directiveEnd looks past the braces in strings and comments. It returns -1 for
+// a directive that is never closed.
+func directiveEnd(text []byte, at int) int {
+	for at < len(text) {
+		switch rest := text[at:]; {
+		case bytes.HasPrefix(rest, []byte("}}")):
+			return at + len("}}")
+		case bytes.HasPrefix(rest, []byte("/*")):
+			i := bytes.Index(rest, []byte("*/"))
+			if i < 0 {
+				return -1
+			}
+			at += i + len("*/")
+		case rest[0] == '"' || rest[0] == '`':
+			at = quotedEnd(text, at)
+		default:
+			at++
+		}
+	}
+	return -1
+}
+
+// isControl reports whether d writes nothing.
+func (d directive) isControl() bool {
+	action := strings.TrimLeft(d.text, "{- \t\r\n")
+	switch action[:strings.IndexAny(action, " \t\r\n(-}")] {
+	case "if", "else", "end", "range", "with", "define":
+		return true
+	}
+	return strings.HasPrefix(action, "/*") || strings.HasPrefix(action, "$") && strings.Contains(action, ":=")
+}
+
+func (d directive) writesNoWord() bool {
+	return d.isControl() || strings.Contains(d.text, "nindent")
+}
+
+// from returns the directives that end after an offset.
+func (ds directives) from(at int) directives {
+	return ds[sort.Search(len(ds), func(i int) bool { return ds[i].end > at }):]
+}
+
+// restore puts the directives back into a scalar that starts at an offset.
+func (ds directives) restore(scalar string, at int) string {
+	var restored strings.Builder
+	for _, d := range ds.from(at) {
+		if d.filler == "" {
+			continue
+		}
+		before, after, found := strings.Cut(scalar, d.filler)
+		if !found {
+			break
+		}
+		restored.WriteString(before + d.text)
+		scalar = after
+	}
+	return restored.String() + scalar
+}
+
+// shape reports whether a directive is inside an entry, or comes right after
+// one whose value it could add to.
+func (ds directives) shape(text []byte, entry span, value *Node) bool {
+	extensible := value.Is(Null) || value.Is(List) || value.Is(Map)
+	for _, d := range ds.from(entry.start) {
+		switch {
+		case d.start < entry.end:
+			return true
+		case !extensible || skipFiller(text, entry.end) < d.start:
+			return false
+		case !d.isControl():
+			return true
+		}
+	}
+	return false
+}
+
+// isTemplate reports whether a directive starts its line or a value. Those
+// that are only mentioned in a description do not make text a template.
+func (ds directives) isTemplate(text []byte) bool {
+	for _, d := range ds {
+		at, first := indentBefore(text, d.start)
+		if first || strings.IndexByte(`:-"`, text[at-1]) >= 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,248 @@
+package manifest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Aliases may add aliasRatio times the nodes that are written out, up to
+// maxAliased. Sharing a pod template between a few dozen fields is far inside.
+const (
+	aliasRatio = 200
+	maxAliased = 1_000_000
+)
+
+// alias is a reference to an anchor, both as offsets.
+type alias struct{ at, anchor int }
+
+// tree is a Node with its extent once aliases are expanded.
+type tree struct {
+	node         *Node
+	size, height int
+}
+
+type anchor struct {
+	tree
+	at int
+}
+
+// yamlReader turns the parser's nodes into Nodes, which are a third the size.
+type yamlReader struct {
+	doc              *Document
+	source           yamlSource
+	firstLine        int32
+	directives       directives
+	anchors          map[*yaml.Node]anchor
+	written, aliased int
+	lastBlock        blockScalar // what the latest scalar outside a default was
+}
+
+func parseYAML(text []byte, line int32, masked directives) (*Document, error) {
+	r := yamlReader{
+		doc:        &Document{text: text, Templated: len(masked) > 0},
+		source:     yamlSource{text: text},
+		firstLine:  line,
+		directives: masked,
+		anchors:    map[*yaml.Node]anchor{},
+	}
+	input := bytes.NewReader(text)
+	decoder := yaml.NewDecoder(input)
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return r.doc, nil
+		} else if err != nil {
+			return nil, &syntaxError{cause: err, read: text[:len(text)-input.Len()], firstLine: line}
+		}
+		root, err := r.read(document.Content[0], 1)
+		if err != nil {
+			return nil, err
+		}
+		r.doc.Roots = append(r.doc.Roots, root.node)
+	}
+}
+
+func (r *yamlReader) line(y *yaml.Node) int32 { return r.firstLine + int32(y.Line) - 1 }
+
+func (r *yamlReader) read(y *yaml.Node, depth int) (t tree, err error) {
+	r.written++
+	switch y.Kind {
+	case yaml.AliasNode:
+		return r.alias(y, depth)
+	case yaml.ScalarNode:
+		t = tree{node: r.scalar(y), size: 1 + len(y.Value)/64}
+	case yaml.MappingNode:
+		t, err = r.mapping(y, depth)
+	case yaml.SequenceNode, yaml.DocumentNode:
+		t, err = r.sequence(y, depth)
+	}
+	if y.Anchor != "" {
+		r.anchors[y] = anchor{tree: t, at: r.source.start(y)}
+	}
+	return t, err
+}
+
+func (r *yamlReader) alias(y *yaml.Node, depth int) (tree, error) {
+	target, complete := r.anchors[y.Alias]
+	r.aliased += target.size
+	switch {
+	case !complete:
+		return tree{}, Errorf(r.line(y), "the alias *%s is inside its own anchor", y.Value)
+	case r.aliased > min(aliasRatio*r.written, maxAliased):
+		return tree{}, Errorf(r.line(y), "runaway aliases: with *%s, they repeat %d values", y.Value, r.aliased)
+	case depth+target.height-1 > maxDepth:
+		return tree{}, tooDeep(r.line(y))
+	}
+	r.doc.aliases = append(r.doc.aliases, alias{at: r.source.start(y), anchor: target.at})
+	return target.tree, nil
+}
+
+func (r *yamlReader) scalar(y *yaml.Node) *Node {
+	node := &Node{Kind: String, Line: r.line(y), Text: r.text(y)}
+	r.lastBlock = r.source.blockScalar(y)
+	switch y.Tag {
+	case "!!null":
+		node.Kind, node.Text = Null, ""
+	case "!!int", "!!float":
+		node.Kind = Number
+	}
+	if y.Style == 0 || y.Tag == "!!bool" {
+		// Kubernetes reads YAML 1.1, which has more booleans than this parser.
+		switch y.Value {
+		case "true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON":
+			node.Kind, node.Text = Bool, "true"
+		case "false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF":
+			node.Kind, node.Text = Bool, "false"
+		}
+	}
+	return node
+}
+
+func (r *yamlReader) text(y *yaml.Node) string {
+	if len(r.directives) > 0 && strings.Contains(y.Value, placeholder) {
+		return r.directives.restore(y.Value, r.source.start(y))
+	}
+	return y.Value
+}
+
+func (r *yamlReader) collection(y *yaml.Node, kind Kind, depth, length int) (tree, error) {
+	if depth > maxDepth {
+		return tree{}, tooDeep(r.line(y))
+	}
+	return tree{node: &Node{Kind: kind, Line: r.line(y), Entries: make([]Entry, 0, length)}, size: 1, height: 1}, nil
+}
+
+func (t *tree) include(child tree) {
+	t.size += child.size
+	t.height = max(t.height, child.height+1)
+}
+
+func (r *yamlReader) sequence(y *yaml.Node, depth int) (tree, error) {
+	t, err := r.collection(y, List, depth, len(y.Content))
+	if err != nil {
+		return t, err
+	}
+	for _, item := range y.Content {
+		child, err := r.read(item, depth+1)
+		if err != nil {
+			return t, err
+		}
+		t.include(child)
+		t.node.Entries = append(t.node.Entries, Entry{Value: child.node})
+	}
+	return t, nil
+}
+
+func (r *yamlReader) mapping(y *yaml.Node, depth int) (tree, error) {
+	t, err := r.collection(y, Map, depth, len(y.Content)/2)
+	if err != nil {
+		return t, err
+	}
+	for i := 0; i < len(y.Content); i += 2 {
+		blockBefore := r.lastBlock
+		key, err := r.key(y.Content[i], depth+1)
+		if err != nil {
+			return t, err
+		}
+		child, err := r.read(y.Content[i+1], depth+1)
+		if err != nil {
+			return t, err
+		}
+		t.include(child)
+		if y.Content[i].Tag == "!!merge" {
+			if err := merge(t.node, child.node); err != nil {
+				return t, err
+			}
+			continue
+		}
+		entry := Entry{Key: key, Value: child.node}
+		if key == DefaultKey {
+			entry.Site = r.site(y, i, child.node)
+			entry.Site.blockBefore, r.lastBlock = blockBefore, blockBefore
+		}
+		t.node.Entries = append(t.node.Entries, entry)
+	}
+	t.node.Entries = lastWins(t.node.Entries)
+	return t, nil
+}
+
+func (r *yamlReader) key(y *yaml.Node, depth int) (string, error) {
+	if y.Kind == yaml.ScalarNode && y.Anchor == "" {
+		return r.text(y), nil
+	}
+	key, err := r.read(y, depth)
+	if err != nil {
+		return "", err
+	}
+	if key.node.Is(Map) || key.node.Is(List) {
+		return "", Errorf(r.line(y), "a key must be a string, not %s", key.node.Kind)
+	}
+	return key.node.Text, nil
+}
+
+// merge applies a "<<" key. As in kubectl, it overrides the keys before it,
+// and the first of several maps wins.
+func merge(into, from *Node) error {
+	sources := []Entry{{Value: from}}
+	if from.Is(List) {
+		sources = from.Entries
+	}
+	for i := len(sources) - 1; i >= 0; i-- {
+		source := sources[i].Value
+		if !source.Is(Map) {
+			return Errorf(source.Line, "<< needs a map, not %s", source.Kind)
+		}
+		into.Entries = append(into.Entries, source.Entries...)
+	}
+	return nil
+}
+
+// site locates the entry whose key is mapping.Content[i].
+func (r *yamlReader) site(mapping *yaml.Node, i int, value *Node) *Site {
+	text := r.source.text
+	site := &Site{
+		span:  span{r.source.start(mapping.Content[i]), r.source.end(mapping.Content[i+1])},
+		flow:  mapping.Style&yaml.FlowStyle != 0,
+		first: i == 0,
+		only:  len(mapping.Content) == 2,
+	}
+	var before byte // what should come before the key
+	switch {
+	case !site.flow:
+	case site.first:
+		site.previousEnd, before = r.source.content(mapping)+1, '{'
+	default:
+		site.previousEnd, before = r.source.end(mapping.Content[i-1]), ','
+	}
+	switch {
+	case r.directives.shape(text, site.span, value):
+		site.pinned = "a Helm directive is part of it"
+	case !r.source.isSimpleKey(mapping.Content[i]), !site.flow && !startsLine(text, site.start), site.flow && !site.follows(text, before):
+		site.pinned = `it is not written as "default: value"`
+	}
+	return site
+}

@@ -1,0 +1,114 @@
+// Package needs finds the defaults that a CRD cannot do without: those whose
+// removal would make the API server refuse the CRD, or objects that it accepts
+// today.
+package needs
+
+import (
+	"strings"
+
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/manifest"
+)
+
+// Needs holds the reasons for which the defaults of one schema must stay.
+type Needs struct {
+	own   map[*crd.Schema]string // for the default of the schema itself
+	below map[*crd.Schema]string // for every default inside it
+}
+
+// Of examines the schema of version.
+func Of(version crd.Version) Needs {
+	n := Needs{own: map[*crd.Schema]string{}, below: map[*crd.Schema]string{}}
+	version.Root.Walk(func(s *crd.Schema) {
+		for _, key := range s.Node.Get("x-kubernetes-list-map-keys").Children(manifest.List) {
+			note(n.own, s.Child(crd.Items()).Member(key.Value.Scalar()), "it is a key of its list (x-kubernetes-list-map-keys)")
+		}
+		n.constraints(s, s.Node, "")
+	})
+	for _, path := range version.ReplicasPaths {
+		s := version.Root
+		for name := range strings.SplitSeq(strings.TrimPrefix(path, "."), ".") {
+			s = s.Member(name)
+			note(n.own, s, "the scale subresource reads it (specReplicasPath)")
+		}
+	}
+	return n
+}
+
+// Reason returns why the default of s must stay, or "".
+func (n Needs) Reason(s *crd.Schema) string {
+	reason := n.own[s]
+	for ; reason == "" && s.Parent != nil; s = s.Parent {
+		reason = n.below[s.Parent]
+	}
+	return reason
+}
+
+func note(reasons map[*crd.Schema]string, s *crd.Schema, reason string) {
+	if s != nil && reasons[s] == "" && (len(s.Children) > 0 || s.Default() != nil) {
+		reasons[s] = reason
+	}
+}
+
+// constraints notes what node demands of the value that s describes. node is the
+// schema of s, or part of a junctor such as allOf, which via then names.
+func (n Needs) constraints(s *crd.Schema, node *manifest.Node, via string) {
+	if s == nil {
+		return
+	}
+	for _, entry := range node.Children(manifest.Map) {
+		switch value := entry.Value; entry.Key {
+		case "required":
+			for _, name := range value.Children(manifest.List) {
+				note(n.own, s.Member(name.Value.Scalar()), "it is required"+via)
+			}
+		case "minProperties":
+			if value.Scalar() != "0" {
+				for _, child := range s.Children {
+					note(n.own, child, "it counts towards minProperties"+via)
+				}
+			}
+		case "enum":
+			if len(s.Children) > 0 {
+				note(n.below, s, "an enum compares all of "+describe(s))
+			}
+		case "x-kubernetes-validations":
+			n.rules(s, value)
+		case "allOf", "anyOf", "oneOf":
+			for _, branch := range value.Children(manifest.List) {
+				n.constraints(s, branch.Value, " (through "+entry.Key+")")
+			}
+		case "not":
+			n.constraints(s, value, " (through not)")
+		}
+	}
+	if via == "" {
+		return // the walk comes to the children by itself
+	}
+	for _, property := range node.Get("properties").Children(manifest.Map) {
+		n.constraints(s.Member(property.Key), property.Value, via)
+	}
+	n.constraints(s.Child(crd.Items()), node.Get("items"), via)
+}
+
+func (n Needs) rules(s *crd.Schema, rules *manifest.Node) {
+	rule := "a CEL rule on " + describe(s)
+	reads := rule + " reads it"
+	for _, item := range rules.Children(manifest.List) {
+		for _, key := range []string{"rule", "messageExpression"} {
+			scanCEL(item.Value.Get(key).Scalar(), s, func(used *crd.Schema, whole bool) {
+				note(n.own, used, reads)
+				if whole && len(used.Children) > 0 && n.below[used] == "" {
+					n.below[used] = rule + " uses all of " + describe(used)
+				}
+			})
+		}
+	}
+}
+
+func describe(s *crd.Schema) string {
+	if s.Parent == nil {
+		return "the resource"
+	}
+	return s.Path().String()
+}
