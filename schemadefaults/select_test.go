@@ -1,0 +1,153 @@
+package schemadefaults_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ctrlsync/ctrlsync/schemadefaults"
+)
+
+func TestDetectionRemovesUpstreamDefaultsAndLeavesTheOperators(t *testing.T) {
+	withProperties := func(names ...string) object {
+		schema := object{}
+		for _, name := range names {
+			field(schema, name)
+		}
+		return schema
+	}
+	variant := schemaOf[corev1.PodTemplateSpec]()
+	for _, letter := range "abcdefghijklmnop" {
+		field(variant, "spec.own"+string(letter))
+	}
+
+	// Each schema is embedded as spec.x, and given a default at each path.
+	tests := []struct {
+		name          string
+		schema        object
+		upstream, own []string
+	}{
+		{"a pod template, with fields from a newer Kubernetes", schemaOf[corev1.PodTemplateSpec](),
+			[]string{".spec.dnsPolicy", ".spec.future", ".spec.containers[].future.mode"}, []string{""}},
+		{"an inlined pod spec", schemaOf[corev1.PodSpec](), []string{".dnsPolicy", ".volumes[].future"}, []string{"", ".mode", ".tuning.level"}},
+		{"a job template", schemaOf[batchv1.JobTemplateSpec](), []string{".spec.backoffLimit", ".spec.future"}, []string{""}},
+		{"a cron job spec", schemaOf[batchv1.CronJobSpec](), []string{".suspend"}, []string{".mode"}},
+		{"a deployment spec", schemaOf[appsv1.DeploymentSpec](), []string{".replicas"}, []string{".mode"}},
+		{"a stateful set spec", schemaOf[appsv1.StatefulSetSpec](), []string{".podManagementPolicy"}, []string{".mode"}},
+		{"a daemon set spec", schemaOf[appsv1.DaemonSetSpec](), []string{".minReadySeconds"}, []string{".replicas"}},
+		{"containers in a map", schemaOf[map[string]corev1.Container](), []string{"{}.imagePullPolicy"}, []string{"", "{}", "{}.enabled"}},
+		{"volumes", schemaOf[[]corev1.Volume](), []string{"[].rbd.pool", "[].name"}, []string{""}},
+		{"a volume source", schemaOf[corev1.VolumeSource](), []string{".configMap.name"}, []string{".mountPath"}},
+		{"env vars", schemaOf[[]corev1.EnvVar](), []string{"[].value", "[].valueFrom.secretKeyRef.name"}, []string{""}},
+		{"an env var source", schemaOf[corev1.EnvVarSource](), []string{".secretKeyRef.name"}, []string{""}},
+		{"env sources", schemaOf[[]corev1.EnvFromSource](), []string{"[].secretRef.name"}, []string{""}},
+		{"a probe", schemaOf[corev1.Probe](), []string{".grpc.service", ".timeoutSeconds"}, []string{".enabled"}},
+		{"a container port", schemaOf[corev1.ContainerPort](), []string{".protocol"}, []string{""}},
+		{"a service port", schemaOf[corev1.ServicePort](), []string{".protocol"}, []string{""}},
+		{"a claim", schemaOf[corev1.PersistentVolumeClaim](), []string{".spec.volumeMode"}, []string{""}},
+		{"the operator's own workload around a template", object{"properties": object{
+			"template": schemaOf[corev1.PodTemplateSpec](), "selector": object{}, "strategy": object{}, "paused": object{},
+		}}, []string{".template.spec.dnsPolicy"}, []string{".replicas", ".strategy.type", ".template"}},
+		{"a template of the operator's own variant", variant, []string{".spec.dnsPolicy"}, []string{".spec.owna"}},
+		{"a look-alike of a container", withProperties("name", "image", "command", "env", "resources"), nil, []string{".image"}},
+		{"a look-alike of an env var", withProperties("name", "value", "valueFrom.secretKeyRef"), nil, []string{".value"}},
+		{"a look-alike of a port", withProperties("name", "port", "protocol"), nil, []string{".protocol"}},
+		{"telling fields without half of the rest", withProperties("containers", "volumes", "nodeSelector", "tolerations"), nil, []string{".restartPolicy"}},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			var want []string
+			for _, path := range tt.upstream {
+				field(tt.schema, path)["default"] = "upstream"
+				want = append(want, "spec.x"+path)
+			}
+			for _, path := range tt.own {
+				field(tt.schema, path)["default"] = "own"
+			}
+
+			out, findings := strip(t, widgetOf(t, object{"properties": object{"x": tt.schema}}), schemadefaults.Options{})
+
+			assert.ElementsMatch(t, want, pathsOf(findings, true))
+			assert.Empty(t, pathsOf(findings, false))
+			assert.Equal(t, len(tt.own), strings.Count(out, "default: own"))
+		})
+	}
+}
+
+func TestAResourceWhoseSpecInlinesAPodSpecIsNoTemplate(t *testing.T) {
+	spec := schemaOf[corev1.PodSpec]()
+	field(spec, "dnsPolicy")["default"] = "ClusterFirst"
+	field(spec, "replicas")["default"] = 1
+
+	_, findings := strip(t, widgetOf(t, spec), schemadefaults.Options{})
+
+	assert.Equal(t, map[string]string{"spec.dnsPolicy": ""}, fates(t, findings))
+}
+
+func TestPathsSelectAFieldAndAllBelowIt(t *testing.T) {
+	spec := object{"properties": object{"probe": schemaOf[corev1.Probe]()}}
+	all := []string{"spec.a", "spec.a.b", `spec."example.com/x"`, "spec.groups[].a", "spec.probe.grpc.service", "spec.roles{}[].a"}
+	for _, path := range all {
+		field(spec, strings.TrimPrefix(path, "spec"))["default"] = 1
+	}
+	in := widgetOf(t, spec) + "---\n" + strings.ReplaceAll(widget("properties: {z: {default: 1}}\n"), "widgets", "gadgets")
+
+	tests := []struct {
+		name          string
+		opts          schemadefaults.Options
+		removed, kept []string
+	}{
+		{"a path turns detection off", paths("spec.a"), all[:2], nil},
+		{"overlapping paths report a default once", paths("spec.a", "spec.a.b"), all[:2], nil},
+		{"lists and maps", paths("spec.groups[].a", "spec.roles{}[]"), []string{all[3], all[5]}, nil},
+		{"a quoted name", paths(all[2]), all[2:3], nil},
+		{"JSONPath habits and stray spaces", paths(" .spec.groups[*].a "), all[3:4], nil},
+		{"a field that only one CRD has", paths("spec.z"), []string{"spec.z"}, nil},
+		{"a CRD prefix", paths("gadgets.example.com:spec"), []string{"spec.z"}, nil},
+		{"a version prefix and the root", paths("widgets.example.com/v1:."), all, nil},
+		{"Keep wins over a path", schemadefaults.Options{Paths: []string{"spec.a"}, Keep: []string{"spec.a.b"}}, all[:1], all[1:2]},
+		{"Keep wins over detection", schemadefaults.Options{Keep: []string{"spec"}}, nil, all[4:5]},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			out, findings := strip(t, in, tt.opts)
+
+			assert.ElementsMatch(t, tt.removed, pathsOf(findings, true))
+			assert.ElementsMatch(t, tt.kept, pathsOf(findings, false))
+			requireOnlyReportedDefaultsWent(t, []byte(in), []byte(out), findings)
+		})
+	}
+}
+
+func TestABaselineKeepsReleasedDefaults(t *testing.T) {
+	released := widget("properties: {same: {default: {a: 1.0, b: x}}, changed: {default: old}, new: {}}\n")
+	next := widget("properties: {same: {default: {b: x, a: 1}}, changed: {default: new}, new: {default: 1}}\n")
+	allGo := map[string]string{"spec.same": "", "spec.changed": "", "spec.new": ""}
+	releasedStay := map[string]string{
+		"spec.same":    "it is in the baseline",
+		"spec.changed": `it is in the baseline, with the value "old"`,
+		"spec.new":     "",
+	}
+
+	tests := []struct {
+		name, baseline string
+		want           map[string]string
+	}{
+		{"only new defaults go", released, releasedStay},
+		{"its syntax does not matter", toJSON(t, released, ""), releasedStay},
+		{"a common v1beta1 schema serves each version", strings.Replace(released, "- name: v1\n    schema:", "- name: v0\n  - name: v1\n  validation:", 1), releasedStay},
+		{"another CRD does not count", strings.Replace(released, "widgets", "gadgets", 1), allGo},
+		{"another version does not count", strings.Replace(released, "name: v1", "name: v2", 1), allGo},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			_, findings := strip(t, next, schemadefaults.Options{Paths: []string{"spec"}, Baseline: []byte(tt.baseline)})
+
+			assert.Equal(t, tt.want, fates(t, findings))
+		})
+	}
+}
