@@ -1,0 +1,90 @@
+package informer
+
+import "reflect"
+
+const (
+	tableSets = 1 << 13
+	tableWays = 4
+
+	// The table can outlive the objects that its values came from, so their
+	// size is bounded as well as their number.
+	tableBudget  = 16 << 20
+	maxValueSize = tableBudget / 64
+)
+
+// table is a fixed-size cache of values by content. To lose an entry costs only
+// a second copy of its value.
+type table struct {
+	sets [tableSets][tableWays]entry
+	size int
+	hand int // the next set to give up values when size is over budget
+}
+
+type entry struct {
+	value  any
+	hash   uint64
+	size   int32
+	reused bool // since it was last passed over for eviction
+}
+
+func (t *table) find(hash uint64, v reflect.Value) (reflect.Value, bool) {
+	set := &t.sets[hash%tableSets]
+	for i := range set {
+		if e := &set[i]; e.hash == hash && e.value != nil && e.holds(v) {
+			e.reused = true
+			return reflect.ValueOf(e.value), true
+		}
+	}
+	return reflect.Value{}, false
+}
+
+func (e *entry) holds(v reflect.Value) bool {
+	held := reflect.ValueOf(e.value)
+	switch {
+	case held.Type() != v.Type():
+		return false
+	case v.Kind() == reflect.String:
+		return held.String() == v.String()
+	}
+	return reflect.DeepEqual(e.value, v.Interface())
+}
+
+// insert keeps each set in order of arrival, and evicts the oldest entry that
+// was not reused. Names and UIDs, which never repeat, then push out each other
+// and not the values that are worth sharing.
+func (t *table) insert(d digest, value any) {
+	if d.size > maxValueSize {
+		return
+	}
+	set := &t.sets[d.hash%tableSets]
+	victim := 0
+	for victim < tableWays && set[victim].reused {
+		victim++
+	}
+	if victim >= tableWays-1 {
+		// Nearly all were reused once, perhaps long ago: they must earn it again.
+		victim = 0
+		for i := range set {
+			set[i].reused = false
+		}
+	}
+	t.size += d.size - int(set[victim].size)
+	copy(set[victim:], set[victim+1:])
+	set[tableWays-1] = entry{value: value, hash: d.hash, size: int32(d.size)}
+
+	for t.size > tableBudget {
+		t.trim(&t.sets[t.hand])
+		t.hand = (t.hand + 1) % tableSets
+	}
+}
+
+func (t *table) trim(set *[tableWays]entry) {
+	for i := range set {
+		if set[i].reused {
+			set[i].reused = false
+		} else {
+			t.size -= int(set[i].size)
+			set[i] = entry{}
+		}
+	}
+}

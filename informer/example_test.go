@@ -1,0 +1,175 @@
+package informer_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	appslisters "k8s.io/client-go/listers/apps/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
+)
+
+func Example() {
+	ctx := context.Background()
+	kube := fake.NewClientset(testkit.Settled("web"))
+
+	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
+		Resync: informer.Resync{Kinds: map[schema.GroupKind]time.Duration{
+			{Group: "apps", Kind: "Deployment"}: 10 * time.Minute,
+		}},
+		Kinds: map[schema.GroupKind]informer.KindOptions{
+			{Kind: "Secret"}: {Labels: labels.Set{"app": "shop"}.AsSelector()},
+		},
+		Transform: informer.StripManagedFields,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer factory.Shutdown()
+
+	deployments, err := informer.For(factory, kube.AppsV1().Deployments)
+	if err != nil {
+		log.Fatal(err)
+	}
+	lister := appslisters.NewDeploymentLister(deployments.GetIndexer())
+
+	if _, err := informer.For(factory, kube.CoreV1().Secrets); err != nil {
+		log.Fatal(err)
+	}
+
+	factory.Start(ctx)
+	syncCtx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := factory.WaitForSync(syncCtx); err != nil {
+		log.Fatal(err) // names each kind and its API error
+	}
+
+	web, err := lister.Deployments("shop").Get("web")
+	fmt.Println(web.Name, err)
+	// Output: web <nil>
+}
+
+func ExampleForDynamic() {
+	ctx, client := context.Background(), widgetClient(widget("shop", "gear"))
+
+	kind := schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
+	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
+		Kinds: map[schema.GroupKind]informer.KindOptions{kind.GroupKind(): {Optional: true}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer factory.Shutdown()
+	widgets, err := informer.ForDynamic(factory, client, &meta.RESTMapping{
+		GroupVersionKind: kind,
+		Resource:         kind.GroupVersion().WithResource("widgets"),
+		Scope:            meta.RESTScopeNamespace,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	factory.Start(ctx)
+	fmt.Println(factory.WaitForSync(ctx), widgets.GetStore().ListKeys())
+	// Output: <nil> [shop/gear]
+}
+
+func ExampleResync() {
+	flags := flag.NewFlagSet("controller", flag.ExitOnError)
+
+	var resync informer.Resync
+	flags.Var(&resync, "resync", "resync periods, such as 10m,Pod=0,*.example.com=5m")
+
+	if err := flags.Parse([]string{"-resync", "10m,Pod=0,*.example.com=5m"}); err != nil {
+		log.Fatal(err)
+	}
+	for _, kind := range []string{"Secret", "Pod", "Widget.example.com"} {
+		fmt.Println(kind, resync.Period(schema.ParseGroupKind(kind)))
+	}
+	// Output:
+	// Secret 10m0s
+	// Pod 0s
+	// Widget.example.com 5m0s
+}
+
+func ExampleResync_Config() {
+	kube := fake.NewClientset()
+	var resync informer.Resync
+	if err := resync.Set("10m,Pod=0"); err != nil {
+		log.Fatal(err)
+	}
+
+	config, err := resync.Config(scheme.Scheme)
+	if err != nil {
+		log.Fatal(err)
+	}
+	generated := informers.NewSharedInformerFactoryWithOptions(kube, 0, informers.WithCustomResyncConfig(config))
+
+	showPeriod := func(_ kubernetes.Interface, period time.Duration) cache.SharedIndexInformer {
+		fmt.Println(period)
+		return cache.NewSharedIndexInformer(nil, nil, period, nil)
+	}
+	generated.InformerFor(&corev1.Pod{}, showPeriod)
+	generated.InformerFor(&corev1.Secret{}, showPeriod)
+	// Output:
+	// 0s
+	// 10m0s
+}
+
+// An informer that is planted in a generated factory serves its accessors and
+// listers, so the code that uses them does not change.
+func ExampleFactory_generatedFactory() {
+	ctx, kube := context.Background(), fake.NewClientset(testkit.Settled("web"))
+	generated := informers.NewSharedInformerFactory(kube, 0)
+	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: 10 * time.Minute}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer factory.Shutdown()
+
+	deployments, err := informer.For(factory, kube.AppsV1().Deployments)
+	if err != nil {
+		log.Fatal(err)
+	}
+	generated.InformerFor(&appsv1.Deployment{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+		return deployments
+	})
+	lister := generated.Apps().V1().Deployments().Lister()
+
+	factory.Start(ctx)
+	if err := factory.WaitForSync(ctx); err != nil {
+		log.Fatal(err)
+	}
+	web, err := lister.Deployments("shop").Get("web")
+	fmt.Println(web.Name, err)
+	// Output: web <nil>
+}
+
+func ExampleCompact() {
+	transform := informer.Chain(informer.StripManagedFields, informer.Compact())
+
+	var pods []*corev1.Pod
+	for range 2 {
+		pod, err := transform(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "web:1"}}}})
+		if err != nil {
+			log.Fatal(err)
+		}
+		pods = append(pods, pod.(*corev1.Pod))
+	}
+	fmt.Println("one copy of the containers:", &pods[0].Spec.Containers[0] == &pods[1].Spec.Containers[0])
+	// Output: one copy of the containers: true
+}

@@ -1,0 +1,259 @@
+package informer_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
+)
+
+var (
+	errForbidden = apierrors.NewForbidden(corev1.Resource("secrets"), "", errors.New("no role"))
+	errNotFound  = apierrors.NewNotFound(widgetMapping.Resource.GroupResource(), "")
+)
+
+func TestWaitForSyncNamesEachKindAndWrapsItsCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, widgets, f := fake.NewClientset(configMap("shop", "a")), widgetClient(), newFactory(t, informer.Options{})
+		newOutage(&client.Fake, "secrets", errForbidden, "list", "watch")
+		newOutage(&widgets.Fake, "widgets", errNotFound, "list", "watch")
+		healthy := listen(must(informer.For(f, client.CoreV1().ConfigMaps)))
+		must(informer.For(f, client.CoreV1().Secrets))
+		must(informer.ForDynamic(f, widgets, widgetMapping))
+		require.ErrorContains(t, f.WaitForSync(t.Context()), "call Start first")
+		require.ErrorContains(t, f.Check(), "call Start first")
+
+		// One deadline for both, as a main function would have it.
+		ctx, cancel := context.WithTimeout(testkit.Silent(t.Context()), time.Minute)
+		defer cancel()
+		f.Start(ctx)
+		err := f.WaitForSync(ctx)
+
+		require.ErrorIs(t, err, errForbidden)
+		require.ErrorIs(t, err, errNotFound)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorContains(t, err, "Secret v1")
+		require.ErrorContains(t, err, "Widget.example.com v1 (dynamic)")
+		assert.NotContains(t, err.Error(), "ConfigMap")
+		assert.True(t, apierrors.IsForbidden(err))
+		assert.Equal(t, []string{"add a"}, healthy.take())
+	})
+}
+
+func TestWaitForSyncNamesAFailingTransform(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broken := errors.New("broken")
+		f := newFactory(t, informer.Options{Transform: func(any) (any, error) { return nil, broken }})
+		must(informer.For(f, newScripted(1).in))
+		f.Start(testkit.Silent(t.Context()))
+		err := waitForSync(t, f)
+		require.ErrorIs(t, err, broken)
+		require.ErrorContains(t, err, "shop/app-000000")
+	})
+}
+
+func TestWaitForSyncCoversALateKindAndItsSlowHandler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, began := newFactory(t, informer.Options{}), time.Now()
+		start(t, f)
+
+		inf := must(informer.For(f, newScripted(3).in))
+		must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(10 * time.Second) }}))
+		removed := must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(15 * time.Second) }}))
+		require.NoError(t, inf.RemoveEventHandler(removed))
+
+		require.NoError(t, waitForSync(t, f))
+		assert.Equal(t, 30*time.Second, time.Since(began).Round(time.Second))
+	})
+}
+
+func TestAnOptionalKindComesAndGoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, client := testkit.NewLog(0), newScripted(1)
+		absent := error(errNotFound)
+		client.refusal.Store(&absent)
+		client.streams = true
+		f := newFactory(t, informer.Options{Kinds: kindOptions{configMapKind: {Optional: true}}})
+		events := listen(must(informer.For(f, client.in)))
+		f.Start(log.In(t.Context()))
+		require.NoError(t, waitForSync(t, f))
+		pass(time.Hour)
+		require.NoError(t, f.Check())
+		assert.Empty(t, events.take())
+
+		client.refusal.Store(nil)
+		pass(7 * time.Second)
+		assert.Equal(t, []string{"add app-000000"}, events.take())
+
+		client.refusal.Store(&absent)
+		client.events <- watch.Event{}
+		pass(7 * time.Second)
+		assert.Equal(t, []string{"delete app-000000"}, events.take())
+		require.NoError(t, f.Check())
+		for _, entry := range log.Errors() {
+			assert.Contains(t, entry.Message, "watchlist", "only client-go v0.34 logs this, and only with WatchList turned on")
+		}
+
+		forbidden := error(errForbidden)
+		client.refusal.Store(&forbidden)
+		pass(time.Minute)
+		require.ErrorIs(t, f.Check(), errForbidden)
+	})
+}
+
+func TestCheckFollowsTheWatch(t *testing.T) {
+	refused := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+	for _, cause := range []error{errForbidden, refused, apierrors.NewTooManyRequests("slow down", 1)} {
+		for _, streams := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				client, f := newScripted(1), newFactory(t, informer.Options{})
+				client.streams = streams
+				must(informer.For(f, client.in))
+				start(t, f)
+				pass(time.Minute)
+				client.events <- watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("old").ErrStatus}
+				synctest.Wait()
+				require.NoError(t, f.Check(), "an expired watch is routine")
+
+				pass(time.Minute)
+				client.refusal.Store(&cause)
+				client.events <- watch.Event{}
+				for range 100 {
+					pass(time.Second)
+					require.ErrorIs(t, f.Check(), cause)
+				}
+				client.refusal.Store(nil)
+				pass(2 * time.Minute)
+				require.NoError(t, f.Check())
+			})
+		}
+	}
+}
+
+func TestCheckFailsSteadilyWhenOnlyTheWatchIsForbidden(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, f := fake.NewClientset(), newFactory(t, informer.Options{})
+		denial := newOutage(&client.Fake, "secrets", errForbidden, "watch")
+		must(informer.For(f, client.CoreV1().Secrets))
+		start(t, f)
+		for range 100 {
+			require.ErrorContains(t, f.Check(), "Secret v1: cannot watch: secrets is forbidden")
+			pass(time.Second)
+		}
+		denial.set(nil)
+		pass(time.Minute)
+		require.NoError(t, f.Check())
+	})
+}
+
+func TestAKindStopsAfterItsLastHolderAndCanReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := newScripted(1)
+		// No Shutdown: synctest fails the test if Release leaves a goroutine.
+		f := must(informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: time.Minute}}))
+		first, second := must(informer.For(f, client.in)), must(informer.For(f, client.in))
+		require.Same(t, first, second)
+		listen(first)
+		f.Start(testkit.Silent(context.Background()))
+		require.NoError(t, waitForSync(t, f))
+
+		f.Release(first)
+		assert.False(t, second.IsStopped())
+		f.Release(second)
+		assert.True(t, second.IsStopped())
+		_, err := second.AddEventHandler(&eventLog{})
+		require.ErrorContains(t, err, "has stopped")
+
+		third := must(informer.For(f, client.in))
+		events := listen(third)
+		f.Release(second)
+		f.Release(nil)
+		require.NoError(t, waitForSync(t, f))
+		assert.Equal(t, []string{"add app-000000"}, events.take())
+		f.Release(third)
+	})
+}
+
+func TestShutdownWaitsForHandlersAndIsFinal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, f, began := newScripted(1), newFactory(t, informer.Options{}), time.Now()
+		must(must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(time.Hour) }}))
+		f.Start(testkit.Silent(context.Background()))
+		time.AfterFunc(time.Second, f.Shutdown)
+
+		require.ErrorContains(t, f.WaitForSync(t.Context()), "shut down")
+		assert.Less(t, time.Since(began), 2*time.Second)
+		f.Shutdown()
+		assert.Equal(t, time.Hour, time.Since(began))
+		_, err := informer.For(f, client.in)
+		require.ErrorContains(t, err, "shut down")
+		require.ErrorContains(t, f.Check(), "shut down")
+	})
+}
+
+func TestShutdownDoesNotWaitForAnUnreachableCluster(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, f := newScripted(0), newFactory(t, informer.Options{})
+		refused := error(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})
+		client.refusal.Store(&refused)
+		must(informer.For(f, client.in))
+		f.Start(testkit.Silent(t.Context()))
+		require.ErrorIs(t, waitForSync(t, f), syscall.ECONNREFUSED)
+
+		began := time.Now()
+		f.Shutdown()
+		assert.Zero(t, time.Since(began))
+	})
+}
+
+func TestAPlantedInformerRunsOnceWhicheverFactoryStarts(t *testing.T) {
+	for _, generatedFirst := range []bool{false, true} {
+		for _, added := range []cache.TransformFunc{nil, mark("generated")} {
+			synctest.Test(t, func(t *testing.T) {
+				client, f := fake.NewClientset(configMap("shop", "a")), newFactory(t, informer.Options{Transform: mark("factory")})
+				ours := must(informer.For(f, client.CoreV1().ConfigMaps))
+				generated := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(added))
+				generated.InformerFor(&corev1.ConfigMap{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return ours })
+				accessor := generated.Core().V1().ConfigMaps()
+				events := listen(accessor.Informer())
+
+				if generatedFirst {
+					generated.Start(t.Context().Done())
+					synctest.Wait()
+				}
+				start(t, f)
+				generated.Start(t.Context().Done())
+				must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "b"), metav1.CreateOptions{}))
+				synctest.Wait()
+
+				assert.Equal(t, []string{"add a", "add b"}, events.take())
+				assert.Len(t, client.Actions(), 3, "one list, one watch, and the create")
+				want := map[bool][]string{true: {"factory"}, false: {"generated", "factory"}}[added == nil]
+				assert.Equal(t, want, must(accessor.Lister().ConfigMaps("shop").Get("a")).Finalizers)
+				require.ErrorContains(t, ours.SetTransform(mark("late")), "already started")
+
+				f.Release(accessor.Informer())
+				generated.Shutdown()
+				assert.True(t, ours.IsStopped())
+			})
+		}
+	}
+}

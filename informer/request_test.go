@@ -1,0 +1,164 @@
+package informer_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	metadatafake "k8s.io/client-go/metadata/fake"
+	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+)
+
+func widget(namespace, name string) *unstructured.Unstructured {
+	w := &unstructured.Unstructured{}
+	w.SetGroupVersionKind(widgetMapping.GroupVersionKind)
+	w.SetNamespace(namespace)
+	w.SetName(name)
+	return w
+}
+
+func widgetClient(objects ...runtime.Object) *dynamicfake.FakeDynamicClient {
+	return dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
+		map[schema.GroupVersionResource]string{widgetMapping.Resource: "WidgetList"}, objects...)
+}
+
+func TestEveryFormObeysTheSameSettings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mapping := &meta.RESTMapping{
+			GroupVersionKind: configMapKind.WithVersion("v1"),
+			Resource:         corev1.SchemeGroupVersion.WithResource("configmaps"), Scope: meta.RESTScopeNamespace,
+		}
+		stored := configMap("shop", "a")
+		stored.Labels = map[string]string{"app": "web"}
+		typedClient, dynamicClient := fake.NewClientset(stored), dynamicfake.NewSimpleDynamicClient(scheme.Scheme, stored)
+		metadataScheme := metadatafake.NewTestScheme()
+		require.NoError(t, metav1.AddMetaToScheme(metadataScheme))
+		metadataClient := metadatafake.NewSimpleMetadataClient(metadataScheme)
+		// Like the real client's, this object has no kind.
+		require.NoError(t, metadataClient.Tracker().Create(mapping.Resource, &metav1.PartialObjectMetadata{ObjectMeta: stored.ObjectMeta}, "shop"))
+
+		f := newFactory(t, informer.Options{
+			Namespace: "elsewhere", Transform: mark("factory"),
+			Resync: informer.Resync{Kinds: periods{configMapKind: time.Minute}},
+			Kinds: kindOptions{{Kind: "configmap"}: {
+				Namespace: "shop\n", Transform: mark("kind"),
+				Labels: labels.Set{"app": "web"}.AsSelector(), Fields: fields.OneTermEqualSelector("metadata.name", "a"),
+			}},
+		})
+		forms := map[*clienttesting.Fake]cache.SharedIndexInformer{
+			&typedClient.Fake:    must(informer.For(f, typedClient.CoreV1().ConfigMaps)),
+			&dynamicClient.Fake:  must(informer.ForDynamic(f, dynamicClient, mapping)),
+			&metadataClient.Fake: must(informer.ForMetadata(f, metadataClient, mapping)),
+		}
+		logs := map[*clienttesting.Fake]*eventLog{}
+		for client, inf := range forms {
+			logs[client] = listen(inf)
+		}
+		start(t, f)
+		pass(time.Minute)
+
+		for client, inf := range forms {
+			cached := must(inf.GetIndexer().ByIndex(cache.NamespaceIndex, "shop"))
+			require.Len(t, cached, 1)
+			assert.Equal(t, []string{"kind", "factory"}, cached[0].(metav1.Object).GetFinalizers())
+			assert.Equal(t, []string{"add a", "resync a"}, logs[client].take())
+
+			require.Len(t, client.Actions(), 2)
+			list, watch := client.Actions()[0].(clienttesting.ListAction), client.Actions()[1].(clienttesting.WatchAction)
+			assert.Equal(t, "shop app=web metadata.name=a",
+				fmt.Sprint(list.GetNamespace(), " ", list.GetListRestrictions().Labels, " ", list.GetListRestrictions().Fields))
+			assert.Equal(t, "shop app=web metadata.name=a",
+				fmt.Sprint(watch.GetNamespace(), " ", watch.GetWatchRestrictions().Labels, " ", watch.GetWatchRestrictions().Fields))
+		}
+		assert.Equal(t, mapping.GroupVersionKind, forms[&metadataClient.Fake].GetStore().List()[0].(*metav1.PartialObjectMetadata).GroupVersionKind())
+	})
+}
+
+// mark returns a transform that leaves a trace each time it runs.
+func mark(name string) cache.TransformFunc {
+	return func(obj any) (any, error) {
+		m := obj.(metav1.Object)
+		m.SetFinalizers(append(m.GetFinalizers(), name))
+		return obj, nil
+	}
+}
+
+func TestNamespaces(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := fake.NewClientset(configMap("shop", "a"), configMap("other", "b"), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
+			&corev1.Secret{ObjectMeta: configMap("other", "c").ObjectMeta})
+		f := newFactory(t, informer.Options{Namespace: "shop", Kinds: kindOptions{{Kind: "Secret"}: {Namespace: "*"}, {Kind: "Namespace"}: {Namespace: "shop"}}})
+		configMaps, secrets := must(informer.For(f, client.CoreV1().ConfigMaps)), must(informer.For(f, client.CoreV1().Secrets))
+		nodes := must(informer.ForCluster(f, client.CoreV1().Nodes))
+		_, err := informer.ForCluster(f, client.CoreV1().Namespaces)
+		require.ErrorContains(t, err, `Namespace is "shop", but the kind is cluster-scoped`)
+		start(t, f)
+
+		assert.Equal(t, []string{"shop/a"}, configMaps.GetStore().ListKeys())
+		assert.Equal(t, []string{"n"}, nodes.GetStore().ListKeys())
+		assert.Len(t, must(corelisters.NewSecretLister(secrets.GetIndexer()).Secrets("other").List(labels.Everything())), 1)
+	})
+}
+
+func TestBadRequestsAreErrors(t *testing.T) {
+	client, f := fake.NewClientset(), must(informer.NewFactory(runtime.NewScheme(), informer.Options{}))
+	_, err := informer.For(f, client.CoreV1().Pods)
+	require.ErrorContains(t, err, "add it to the factory's scheme")
+	_, err = informer.For(f, (func(string) typedcorev1.PodInterface)(nil))
+	require.ErrorContains(t, err, "client is nil")
+	_, err = informer.ForDynamic(f, widgetClient(), nil)
+	require.ErrorContains(t, err, "RESTMapping is nil")
+	_, err = informer.ForDynamic(f, widgetClient(), &meta.RESTMapping{Resource: widgetMapping.Resource})
+	require.ErrorContains(t, err, "set all three")
+}
+
+func TestAWrappedFakeSyncs(t *testing.T) {
+	type wrapped struct{ typedcorev1.ConfigMapInterface }
+	synctest.Test(t, func(t *testing.T) {
+		client, f := fake.NewClientset(configMap("shop", "a")), newFactory(t, informer.Options{})
+		inf := must(informer.For(f, func(namespace string) wrapped { return wrapped{client.CoreV1().ConfigMaps(namespace)} }))
+		start(t, f)
+		assert.Equal(t, []string{"shop/a"}, inf.GetStore().ListKeys())
+	})
+}
+
+func TestAnObjectCreatedRightAfterTheSyncIsSeen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, f := fake.NewClientset(), newFactory(t, informer.Options{})
+		events := listen(must(informer.For(f, func(namespace string) slowWatch { return slowWatch{client.CoreV1().ConfigMaps(namespace)} })))
+		start(t, f)
+
+		must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "a"), metav1.CreateOptions{}))
+		pass(time.Minute)
+
+		assert.Equal(t, []string{"add a"}, events.take())
+	})
+}
+
+type slowWatch struct{ typedcorev1.ConfigMapInterface }
+
+func (c slowWatch) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	time.Sleep(time.Second)
+	return c.ConfigMapInterface.Watch(ctx, opts)
+}
