@@ -29,6 +29,7 @@ func TestBrokenInputIsRefusedWithItsLineAndCause(t *testing.T) {
 	tests := []struct{ name, in, want string }{
 		{"bad indentation far into a map", widget("properties:\n" + padding.String() + " stray: {}\n" + padding.String()), line(502, "invalid YAML")},
 		{"a tab", widget("type: object\n") + "\ttitle: a\n", "indent with spaces"},
+		{"a no-break space", "a:\u00a0b\nc: d\n", "followed by a no-break space"},
 		{"an unclosed quote", widget("type: object\ntitle: 'a\nformat: b\n"), line(2, "invalid YAML")},
 		{"an unknown alias", widget("type: object\ntitle: *a\nformat: b\n"), line(2, "invalid YAML: unknown anchor 'a'")},
 		{"invalid UTF-8", widget("type: object\ntitle: \xff\nformat: b\n"), line(2, "invalid YAML: invalid leading UTF-8")},

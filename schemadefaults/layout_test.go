@@ -33,10 +33,14 @@ func layouts() []struct{ name, before, after string } {
 		{"an empty block", "default: >\ntype: string\n", "type: string\n"},
 		{"a flow value on several lines", "default: {a: [1, 2,\n  '}'], b: {}, # c\n  }\ntype: object\n", "type: object\n"},
 		{"a tag and an anchor", "default: !!str &x 1\ntype: string\n", "type: string\n"},
+		{"only a tag", "default: !\ntype: string\n", "type: string\n"},
+		{"a template that is not Helm's", "default: '{{ .Name }}'\ntype: string\n", "type: string\n"},
 		{"first in braces", "{default: a, type: string}\n", "{type: string}\n"},
 		{"last in braces", "{ type: string, default: a }\n", "{ type: string }\n"},
 		{"alone in braces", "{ default: a }\n", "{}\n"},
 		{"before a trailing comma", "{type: string, default: a,}\n", "{type: string, }\n"},
+		{"after a key that ends in a colon", "{a:,default: b }\n", "{a:, }\n"},
+		{"after a comma that touches a comment", "{title: a,# t\ndefault: b}\n", "{title: a,# t\n}\n"},
 		{"in braces among comments", "{\n  type: string, # t\n  default: a # d\n}\n", "{\n  type: string # t\n  # d\n}\n"},
 		{"after wide characters", "{title: 'é世😀', default: é, type: string}\n", "{title: 'é世😀', type: string}\n"},
 		{"after a Unicode line break", "title: \"a\u2028 b\"\ndefault: a\n", "title: \"a\u2028 b\"\n"},
@@ -74,6 +78,9 @@ func TestADefaultThatCannotBeCutOutAloneStays(t *testing.T) {
 		{"it is written twice", "properties:\n  a:\n    default: 1\n    default: 2\n", "overrides another"},
 		{"its key is explicit", "properties:\n  a:\n    ? default\n    : 1\n", "not written as"},
 		{"its value is a Helm directive", "properties:\n  a:\n    default: {{ .Values.a | quote }}\n", "Helm directive"},
+		{"its value is a Helm directive in quotes", "properties:\n  a:\n    default: '{{ .Release.Name }}'\n", "Helm directive"},
+		{"Helm adds the other keys below", "properties:\n  a:\n    default: 1\n    {{- include \"int\" . | nindent 16 }}\n", "Helm directive"},
+		{"Helm adds the other keys above", "properties:\n  a:\n    {{- include \"int\" . | nindent 16 }}\n    default: 1\n", "Helm directive"},
 		{"a Helm directive writes its value", "properties:\n  a:\n    default:\n    {{- toYaml .Values.a | nindent 18 }}\n", "Helm directive"},
 	}
 	for _, tt := range tests {
@@ -122,6 +129,10 @@ func TestEveryFormOfAFileGivesTheSameFindings(t *testing.T) {
 		"JSON with CRLF and BOM": func(s string) string { return "\ufeff" + strings.ReplaceAll(toJSON(t, s, "  "), "\n", "\r\n") },
 		"JSON with escapes": func(s string) string {
 			return strings.NewReplacer("😀", `\ud83d\ude00`, "/", `\/`, "default", `d\u0065fault`).Replace(toJSON(t, s, ""))
+		},
+		"keys in another order": func(s string) string {
+			rest, last, _ := strings.Cut(s, "              c:")
+			return strings.Replace(rest, "              a:", "              c:"+last+"              a:", 1)
 		},
 		"a JSON stream":     func(s string) string { return toJSON(t, other, "") + toJSON(t, s, "") },
 		"JSON after YAML":   func(s string) string { return other + "---\n" + toJSON(t, s, "  ") },

@@ -64,7 +64,7 @@ type Finding struct {
 }
 
 // Strip returns a copy of manifest without the selected defaults, and a Finding
-// for each one, removed or not.
+// for each one, removed or not. Those of one CRD version are sorted by path.
 //
 // The manifest is YAML or JSON of up to 64 MiB, with any number of documents,
 // and may be a Helm template. Documents other than CRDs pass through. The result

@@ -20,10 +20,6 @@ func TestDetectionRemovesUpstreamDefaultsAndLeavesTheOperators(t *testing.T) {
 		}
 		return schema
 	}
-	variant := schemaOf[corev1.PodTemplateSpec]()
-	for _, letter := range "abcdefghijklmnop" {
-		field(variant, "spec.own"+string(letter))
-	}
 
 	// Each schema is embedded as spec.x, and given a default at each path.
 	tests := []struct {
@@ -32,9 +28,9 @@ func TestDetectionRemovesUpstreamDefaultsAndLeavesTheOperators(t *testing.T) {
 		upstream, own []string
 	}{
 		{"a pod template, with fields from a newer Kubernetes", schemaOf[corev1.PodTemplateSpec](),
-			[]string{".spec.dnsPolicy", ".spec.future", ".spec.containers[].future.mode"}, []string{""}},
+			[]string{".spec.dnsPolicy", ".spec.containers[].future.mode"}, []string{""}},
 		{"an inlined pod spec", schemaOf[corev1.PodSpec](), []string{".dnsPolicy", ".volumes[].future"}, []string{"", ".mode", ".tuning.level"}},
-		{"a job template", schemaOf[batchv1.JobTemplateSpec](), []string{".spec.backoffLimit", ".spec.future"}, []string{""}},
+		{"a job template", schemaOf[batchv1.JobTemplateSpec](), []string{".spec.backoffLimit", ".spec.template.spec.future"}, []string{""}},
 		{"a cron job spec", schemaOf[batchv1.CronJobSpec](), []string{".suspend"}, []string{".mode"}},
 		{"a deployment spec", schemaOf[appsv1.DeploymentSpec](), []string{".replicas"}, []string{".mode"}},
 		{"a stateful set spec", schemaOf[appsv1.StatefulSetSpec](), []string{".podManagementPolicy"}, []string{".mode"}},
@@ -52,7 +48,6 @@ func TestDetectionRemovesUpstreamDefaultsAndLeavesTheOperators(t *testing.T) {
 		{"the operator's own workload around a template", object{"properties": object{
 			"template": schemaOf[corev1.PodTemplateSpec](), "selector": object{}, "strategy": object{}, "paused": object{},
 		}}, []string{".template.spec.dnsPolicy"}, []string{".replicas", ".strategy.type", ".template"}},
-		{"a template of the operator's own variant", variant, []string{".spec.dnsPolicy"}, []string{".spec.owna"}},
 		{"a look-alike of a container", withProperties("name", "image", "command", "env", "resources"), nil, []string{".image"}},
 		{"a look-alike of an env var", withProperties("name", "value", "valueFrom.secretKeyRef"), nil, []string{".value"}},
 		{"a look-alike of a port", withProperties("name", "port", "protocol"), nil, []string{".protocol"}},
@@ -76,6 +71,18 @@ func TestDetectionRemovesUpstreamDefaultsAndLeavesTheOperators(t *testing.T) {
 			assert.Equal(t, len(tt.own), strings.Count(out, "default: own"))
 		})
 	}
+}
+
+func TestAnUnknownFieldInATemplateKeepsItsDefaultAndIsReported(t *testing.T) {
+	template := schemaOf[corev1.PodTemplateSpec]()
+	field(template, "spec")["properties"].(object)["proxy"] = schemaOf[corev1.Container]()
+	field(template, "spec.proxy.image")["default"] = "proxy"
+	field(template, "spec.concurrency")["default"] = 1
+
+	_, findings := strip(t, widgetOf(t, object{"properties": object{"template": template}}), schemadefaults.Options{})
+
+	assert.Equal(t, []string{"spec.template.spec.proxy.image"}, pathsOf(findings, true))
+	assert.Contains(t, fates(t, findings)["spec.template.spec.concurrency"], "may be the operator's")
 }
 
 func TestAResourceWhoseSpecInlinesAPodSpecIsNoTemplate(t *testing.T) {
@@ -121,6 +128,15 @@ func TestPathsSelectAFieldAndAllBelowIt(t *testing.T) {
 			requireOnlyReportedDefaultsWent(t, []byte(in), []byte(out), findings)
 		})
 	}
+}
+
+func TestANeededDefaultStillGivesItsReleasedValue(t *testing.T) {
+	const spec = "{required: [a], properties: {a: {default: 1}}}"
+	released := widget(strings.Replace(spec, "1", "2", 1))
+
+	_, findings := strip(t, widget(spec), schemadefaults.Options{Paths: []string{"spec"}, Baseline: []byte(released)})
+
+	assert.Equal(t, map[string]string{"spec.a": "it is required, and it is in the baseline, with the value 2"}, fates(t, findings))
 }
 
 func TestABaselineKeepsReleasedDefaults(t *testing.T) {

@@ -106,7 +106,7 @@ func TestMarkersSelectFields(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			inProjectWith(t, tt.fields, tt.more)
 
-			got := execute("", "-json", "-markers", "api", "-markers", "./api/", "crd.yaml")
+			got := execute("", "-json", "-markers", "api", "-markers", "./api/...", "crd.yaml")
 
 			require.Zero(t, got.status, got.stderr)
 			var findings []strip.Finding

@@ -31,17 +31,29 @@ func Fields(name string) []string {
 // Detect calls found for each outermost field below s that belongs to a
 // Kubernetes type. The field that embeds the type does not, and neither do the
 // fields that stand beside those of the type.
-func Detect(s *crd.Schema, found func(*crd.Schema)) {
+//
+// In the spec of a template, such a field may be the operator's or may come from
+// a Kubernetes that is newer than the table. Detect passes it to doubtful.
+func Detect(s *crd.Schema, found, doubtful func(*crd.Schema)) {
 	upstream := upstreamFields(s)
-	isTemplate := isTemplate(s)
 	for _, child := range s.Children {
-		name, _ := child.Step.FieldName()
-		if slices.Contains(upstream, name) || isTemplate && (name == "spec" || name == "metadata") {
+		if name, _ := child.Step.FieldName(); slices.Contains(upstream, name) {
 			found(child)
-		} else {
-			Detect(child, found)
+			continue
 		}
+		if upstream != nil && isSpecOfTemplate(s) {
+			doubtful(child)
+		}
+		Detect(child, found, doubtful)
 	}
+}
+
+// isSpecOfTemplate reports whether s is placed as in a PodTemplateSpec. The spec
+// of the resource itself is not.
+func isSpecOfTemplate(s *crd.Schema) bool {
+	template := s.Parent
+	return s.Step == crd.Field("spec") && template.Parent != nil &&
+		(len(template.Children) == 1 || template.Child(crd.Field("metadata")) != nil)
 }
 
 // upstreamFields returns the fields of all the types that s is or inlines.
@@ -69,29 +81,11 @@ func (t *kubeType) matches(s *crd.Schema) bool {
 			}
 		}
 	}
-	return len(t.telling) > 0 && 2*count(s, t.fields) >= len(t.fields)
-}
-
-// count returns how many of the children of s are among fields.
-func count(s *crd.Schema, fields []string) int {
-	n := 0
-	for _, child := range s.Children {
-		if name, _ := child.Step.FieldName(); slices.Contains(fields, name) {
-			n++
+	present := 0
+	for _, name := range t.fields {
+		if s.Child(crd.Field(name)) != nil {
+			present++
 		}
 	}
-	return n
-}
-
-// isTemplate reports whether s wraps a Kubernetes spec, as PodTemplateSpec and
-// JobTemplateSpec do. Their own fields are too common to tell them by. In a
-// template, a field that the table lacks comes from a newer Kubernetes, unless
-// there are so many that the spec must be the operator's variant.
-func isTemplate(s *crd.Schema) bool {
-	spec := s.Child(crd.Field("spec"))
-	if s.Parent == nil || spec == nil || len(s.Children) > 1 && s.Child(crd.Field("metadata")) == nil {
-		return false
-	}
-	known := count(spec, upstreamFields(spec))
-	return known > 0 && 4*(len(spec.Children)-known) <= known
+	return len(t.telling) > 0 && 2*present >= len(t.fields)
 }

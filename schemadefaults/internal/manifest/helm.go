@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"slices"
 	"sort"
 	"strings"
 )
@@ -9,6 +10,8 @@ import (
 // placeholder starts the filler for a directive that stands for a value. It is
 // a private-use character, and shorter than the shortest directive.
 const placeholder = "\ue000"
+
+const pinnedByHelm = "a Helm directive is part of it"
 
 // directive is one {{ action }} of a Helm template.
 type directive struct {
@@ -29,7 +32,10 @@ func maskDirectives(text []byte) ([]byte, directives) {
 		return text, nil
 	}
 	masked := bytes.Clone(text)
-	for _, d := range found {
+	opensLine := make([]bool, len(found)) // at most other directives come before it
+	for i, d := range found {
+		indent, first := indentBefore(text, d.start)
+		opensLine[i] = first || i > 0 && opensLine[i-1] && indent == found[i-1].end
 		for at := d.start; at < d.end; at++ {
 			if c := masked[at]; c != '\n' && c != '\r' {
 				masked[at] = ' '
@@ -42,7 +48,7 @@ func maskDirectives(text []byte) ([]byte, directives) {
 		d := &found[i]
 		after := skipBlanks(text, d.end)
 		endsLine := atLineEnd(text, after) || text[after] == '#' || after == next && restIsComment
-		restIsComment, next = endsLine && (d.writesNoWord() || startsLine(masked, d.start)), d.start
+		restIsComment, next = endsLine && (d.writesNoWord() || opensLine[i]), d.start
 		if restIsComment {
 			masked[d.start+1] = '#' // a comment needs a space before it
 			if startsLine(text, d.start) {
@@ -124,6 +130,9 @@ func (ds directives) from(at int) directives {
 func (ds directives) restore(scalar string, at int) string {
 	var restored strings.Builder
 	for _, d := range ds.from(at) {
+		if !strings.Contains(scalar, placeholder) {
+			break
+		}
 		if d.filler == "" {
 			continue
 		}
@@ -137,18 +146,44 @@ func (ds directives) restore(scalar string, at int) string {
 	return restored.String() + scalar
 }
 
-// shape reports whether a directive is inside an entry, or comes right after
-// one whose value it could add to.
-func (ds directives) shape(text []byte, entry span, value *Node) bool {
-	extensible := value.Is(Null) || value.Is(List) || value.Is(Map)
-	for _, d := range ds.from(entry.start) {
-		switch {
-		case d.start < entry.end:
+// shape reports whether a directive is inside an entry, or may add to its value,
+// or may add keys to the map that its removal would turn into {}.
+func (ds directives) shape(text []byte, site *Site, value *Node) bool {
+	later := ds.from(site.start)
+	if len(later) > 0 && later[0].start < site.end {
+		return true
+	}
+	if len(ds) == 0 || !site.only && !value.Is(Null) && !value.Is(List) && !value.Is(Map) {
+		return false
+	}
+	next := skipFiller(text, site.end)
+	for _, d := range later {
+		if d.start >= next {
+			break
+		}
+		if !d.isControl() {
 			return true
-		case !extensible || skipFiller(text, entry.end) < d.start:
-			return false
-		case !d.isControl():
+		}
+	}
+	for _, d := range slices.Backward(ds[:len(ds)-len(later)]) {
+		if !site.only || d.filler != "" || skipFiller(text, d.end) != site.start {
+			break
+		}
+		if !d.isControl() {
 			return true
+		}
+	}
+	return false
+}
+
+// mentionsHelm reports whether text holds a directive that only Helm would fill
+// in. In quotes, one is valid YAML and so is not masked.
+func mentionsHelm(text []byte) bool {
+	for _, d := range findDirectives(text) {
+		for _, word := range []string{".Values", ".Release", ".Chart", ".Capabilities", "include "} {
+			if strings.Contains(d.text, word) {
+				return true
+			}
 		}
 	}
 	return false

@@ -44,6 +44,8 @@ func (d *Document) Remove(sites []*Site) map[*Site]string {
 		switch {
 		case site.pinned != "":
 			refused[site] = site.pinned
+		case mentionsHelm(d.text[site.start:site.end]):
+			refused[site] = pinnedByHelm
 		case balance < 0:
 			refused[site] = "a YAML alias shares it with a place where it stays"
 		default:
@@ -166,7 +168,10 @@ func (s *Site) flowEdits(text []byte) []edit {
 	gap := s.previousEnd
 	if !s.first {
 		comma := skipFiller(text, s.previousEnd)
-		edits, gap = append(edits, cut(comma, comma+1)), comma+1
+		// YAML allows a last comma, and in "a:," and "a,#" it decides what "a" is.
+		if gap = comma + 1; text[comma-1] != ':' && text[gap] != '#' {
+			edits = append(edits, cut(comma, gap))
+		}
 	}
 	switch {
 	case skipSpace(text, gap) < s.start || skipSpace(text, s.end) < next: // a comment beside it

@@ -54,5 +54,8 @@ func locate(err error) error {
 	if line > 0 && bytes.HasPrefix(bytes.TrimLeft(syntax.read[lineEnds[line-1]:], " "), []byte{'\t'}) {
 		cause += "; indent with spaces, not tabs"
 	}
+	if line > 0 && bytes.Contains(syntax.read[:lineEnds[line]], []byte(":\u00a0")) {
+		cause += "; a colon on or before this line is followed by a no-break space"
+	}
 	return Errorf(syntax.firstLine+int32(line), "invalid YAML: %s", cause)
 }

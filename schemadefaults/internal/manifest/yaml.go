@@ -239,8 +239,8 @@ func (r *yamlReader) site(mapping *yaml.Node, i int, value *Node) *Site {
 		site.previousEnd, before = r.source.end(mapping.Content[i-1]), ','
 	}
 	switch {
-	case r.directives.shape(text, site.span, value):
-		site.pinned = "a Helm directive is part of it"
+	case r.directives.shape(text, site, value):
+		site.pinned = pinnedByHelm
 	case !r.source.isSimpleKey(mapping.Content[i]), !site.flow && !startsLine(text, site.start), site.flow && !site.follows(text, before):
 		site.pinned = `it is not written as "default: value"`
 	}

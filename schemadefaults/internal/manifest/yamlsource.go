@@ -49,7 +49,7 @@ func (s *yamlSource) propertiesEnd(y *yaml.Node) int {
 		switch c := byteAt(s.text, at); {
 		case c == '&' && y.Anchor != "":
 			end = min(at+1+len(y.Anchor), len(s.text))
-		case c == '!' && (y.Style&yaml.TaggedStyle != 0 || y.Value != ""):
+		case c == '!' && (y.Style&yaml.TaggedStyle != 0 || y.Value != "" || at == skipBlanks(s.text, end)):
 			for end = at; end < len(s.text) && spaceWidth(s.text, end) == 0; {
 				end++
 			}

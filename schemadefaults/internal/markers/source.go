@@ -36,7 +36,8 @@ func Load(dirs []string) (*Set, error) {
 	for _, dir := range dirs {
 		found := 0
 		// The separator makes the walk follow dir if it is a link.
-		top := filepath.Clean(dir) + string(filepath.Separator)
+		// "./..." is how controller-gen's paths are written.
+		top := filepath.Clean(strings.TrimSuffix(dir, "...")) + string(filepath.Separator)
 		err := filepath.WalkDir(top, func(folder string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.IsDir() {
 				return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/kubetypes"
@@ -141,6 +142,8 @@ func (r *Run) Finish() error {
 	return errors.Join(errs...)
 }
 
+const doubtful = "its field may be the operator's; if it is from a newer Kubernetes, select the template by path or marker"
+
 type verdict struct {
 	Finding
 	schema   *crd.Schema
@@ -153,42 +156,36 @@ func (r *Run) judge(c crd.CRD) []verdict {
 	var verdicts []verdict
 	for _, version := range c.Versions {
 		selected, misread := r.selection(c, version)
-		kept := map[*crd.Schema]string{}
-		for _, p := range r.keep {
-			if s := p.find(c, version); s != nil {
-				eachDefault(s, func(s *crd.Schema) { kept[s] = "it is kept on request (" + p.text + ")" })
-			}
-		}
-		needed := needs.Of(version)
-		eachDefault(version.Root, func(s *crd.Schema) {
-			if !selected[s] && !misread[s] {
-				return
-			}
+		needed, first := needs.Of(version), len(verdicts)
+		for s, reason := range selected {
 			f := Finding{CRD: c.Name, Version: version.Names[0], Path: s.Path().String(), Value: s.Default().Value.Value()}
 			if !misread[s] {
-				f.Reason = cmp.Or(kept[s], needed.Reason(s), r.baseline.reason(f, version.Names))
+				reasons := []string{reason, needed.Reason(s), r.baseline.reason(f, version.Names)}
+				f.Reason = strings.Join(slices.DeleteFunc(reasons, func(text string) bool { return text == "" }), ", and ")
 			}
 			f.Removed = f.Reason == ""
 			verdicts = append(verdicts, verdict{Finding: f, schema: s, rootKeys: version.Keys})
-		})
+		}
+		slices.SortFunc(verdicts[first:], func(a, b verdict) int { return cmp.Compare(a.Path, b.Path) })
 	}
 	return verdicts
 }
 
-// selection returns the schemas whose defaults are selected, and those whose
-// default is only controller-gen's misreading of a marker.
-func (r *Run) selection(c crd.CRD, version crd.Version) (selected, misread map[*crd.Schema]bool) {
-	selected, misread = map[*crd.Schema]bool{}, map[*crd.Schema]bool{}
+// selection returns the schemas whose defaults are selected, each with "" or the
+// reason for which it is held back, and among them those whose default is only
+// controller-gen's misreading of a marker.
+func (r *Run) selection(c crd.CRD, version crd.Version) (selected map[*crd.Schema]string, misread map[*crd.Schema]bool) {
+	selected, misread = map[*crd.Schema]string{}, map[*crd.Schema]bool{}
 	add := func(subtree *crd.Schema) {
-		eachDefault(subtree, func(s *crd.Schema) { selected[s] = true })
+		eachDefault(subtree, func(s *crd.Schema) { selected[s] = "" })
 	}
 	if len(r.paths) == 0 && r.markers == nil {
-		kubetypes.Detect(version.Root, add)
+		kubetypes.Detect(version.Root, add, func(subtree *crd.Schema) {
+			eachDefault(subtree, func(s *crd.Schema) { selected[s] = doubtful })
+		})
 	}
 	for _, p := range r.paths {
-		if s := p.find(c, version); s != nil {
-			add(s)
-		}
+		add(p.find(c, version))
 	}
 	if r.markers != nil {
 		marked, suspects := r.markers.Select(c, version)
@@ -196,14 +193,26 @@ func (r *Run) selection(c crd.CRD, version crd.Version) (selected, misread map[*
 			add(s)
 		}
 		for _, s := range suspects {
-			value := s.Node.Get(manifest.DefaultKey)
-			misread[s] = value.Is(manifest.Bool) && value.Text == "true"
+			if value := s.Node.Get(manifest.DefaultKey); value.Is(manifest.Bool) && value.Text == "true" {
+				selected[s], misread[s] = "", true
+			}
 		}
+	}
+	for _, p := range r.keep {
+		eachDefault(p.find(c, version), func(s *crd.Schema) {
+			if _, isSelected := selected[s]; isSelected {
+				selected[s] = "it is kept on request (" + p.text + ")"
+			}
+		})
 	}
 	return selected, misread
 }
 
+// eachDefault visits the schemas that have a default. subtree may be nil.
 func eachDefault(subtree *crd.Schema, visit func(*crd.Schema)) {
+	if subtree == nil {
+		return
+	}
 	subtree.Walk(func(s *crd.Schema) {
 		if s.Default() != nil {
 			visit(s)
