@@ -1,0 +1,65 @@
+package e2e_test
+
+import (
+	"context"
+	"log"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	samplev1alpha1 "k8s.io/sample-controller/pkg/apis/samplecontroller/v1alpha1"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
+)
+
+var server *cluster.Cluster
+
+func TestMain(m *testing.M) {
+	var err error
+	if server, err = cluster.Start(); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+	if err := server.Stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func eventually(t *testing.T, check func(*assert.CollectT)) {
+	t.Helper()
+	require.EventuallyWithT(t, check, 90*time.Second, 20*time.Millisecond)
+}
+
+func newNamespace(t *testing.T) string {
+	return server.CreateNamespace(t, metav1.ObjectMeta{GenerateName: "test-"})
+}
+
+func newScheme() *runtime.Scheme {
+	s, builder := runtime.NewScheme(), runtime.NewSchemeBuilder(scheme.AddToScheme, samplev1alpha1.AddToScheme)
+	return must(s, builder.AddToScheme(s))
+}
+
+func newFactory(t *testing.T, opts informer.Options) *informer.Factory {
+	f := must(informer.NewFactory(newScheme(), opts))
+	t.Cleanup(f.Shutdown)
+	return f
+}
+
+func startAndWait(t *testing.T, f *informer.Factory, timeout time.Duration) error {
+	f.Start(t.Context())
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	return f.WaitForSync(ctx)
+}
