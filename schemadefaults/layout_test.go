@@ -41,6 +41,7 @@ func layouts() []struct{ name, before, after string } {
 		{"before a trailing comma", "{type: string, default: a,}\n", "{type: string, }\n"},
 		{"after a key that ends in a colon", "{a:,default: b }\n", "{a:, }\n"},
 		{"after a comma that touches a comment", "{title: a,# t\ndefault: b}\n", "{title: a,# t\n}\n"},
+		{"between a comma and a comment", "{title: a,default: b # d\n}\n", "{title: a,# d\n}\n"},
 		{"in braces among comments", "{\n  type: string, # t\n  default: a # d\n}\n", "{\n  type: string # t\n  # d\n}\n"},
 		{"after wide characters", "{title: 'é世😀', default: é, type: string}\n", "{title: 'é世😀', type: string}\n"},
 		{"after a Unicode line break", "title: \"a\u2028 b\"\ndefault: a\n", "title: \"a\u2028 b\"\n"},

@@ -1,6 +1,7 @@
 package schemadefaults_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -9,6 +10,10 @@ import (
 
 func TestADefaultThatTheSchemaNeedsStays(t *testing.T) {
 	const nested = "properties: {a: {properties: {needed: {default: 1}, free: {default: 1}}}}\n"
+	var many strings.Builder
+	for i := range 100 {
+		fmt.Fprintf(&many, "p%d: {}, ", i)
+	}
 	tests := []struct{ name, spec, reason string }{
 		{"a list key", "x-kubernetes-list-map-keys: [needed]\nitems: {properties: {needed: {default: 1}, free: {default: 1}}}\n", "key of its list"},
 		{"required", "required: [needed]\nproperties: {needed: {default: {}, properties: {free: {default: 1}}}}\n", "it is required"},
@@ -16,6 +21,8 @@ func TestADefaultThatTheSchemaNeedsStays(t *testing.T) {
 		{"required through anyOf", nested + "anyOf: [{}, {properties: {a: {required: [needed]}}}]\n", "required (through anyOf)"},
 		{"required in items through oneOf", "items: {properties: {needed: {default: 1}, free: {default: 1}}}\noneOf: [{items: {required: [needed]}}]\n", "required (through oneOf)"},
 		{"required through not", nested + "not: {not: {properties: {a: {required: [needed]}}}}\n", "required (through not)"},
+		{"a choice between values", nested + "oneOf: [{properties: {a: {properties: {needed: {enum: [1]}}}}}, {}]\nanyOf: [{properties: {a: {properties: {free: {enum: [1]}}}}}]\n", "tested (through oneOf)"},
+		{"required among many", "required: [needed]\nproperties: {" + many.String() + "needed: {default: 1}, free: {default: 1}}\n", "it is required"},
 		{"minProperties", "minProperties: 1\nproperties: {needed: {default: {}, minProperties: 0, properties: {free: {default: 1}}}}\n", "minProperties"},
 		{"an enum of objects", "properties: {a: {enum: [{needed: 1}], properties: {needed: {default: 1}}}, free: {enum: [1], default: 1}}\n", "an enum compares all of spec.a"},
 		{"a CEL rule", nested + "x-kubernetes-validations: [{rule: self.a.needed > 0}]\n", "a CEL rule on spec reads it"},

@@ -54,6 +54,16 @@ var table = [...]kubeType{
 		fields:  []string{"clusterTrustBundle", "configMap", "downwardAPI", "podCertificate", "secret", "serviceAccountToken"},
 	},
 	{
+		name:    "k8s.io/api/core/v1.ConfigMapVolumeSource",
+		telling: []string{"name", "items", "defaultMode", "optional"},
+		fields:  []string{"defaultMode", "items", "name", "optional"},
+	},
+	{
+		name:    "k8s.io/api/core/v1.CSIVolumeSource",
+		telling: []string{"driver", "volumeAttributes", "nodePublishSecretRef"},
+		fields:  []string{"driver", "fsType", "nodePublishSecretRef", "readOnly", "volumeAttributes"},
+	},
+	{
 		name:    "k8s.io/api/core/v1.EnvVar",
 		telling: []string{"name", "value", "valueFrom.fieldRef", "valueFrom.resourceFieldRef", "valueFrom.secretKeyRef"},
 		fields:  []string{"name", "value", "valueFrom"},

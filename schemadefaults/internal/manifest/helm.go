@@ -165,13 +165,15 @@ func (ds directives) shape(text []byte, site *Site, value *Node) bool {
 			return true
 		}
 	}
+	next = site.start
 	for _, d := range slices.Backward(ds[:len(ds)-len(later)]) {
-		if !site.only || d.filler != "" || skipFiller(text, d.end) != site.start {
+		if !site.only || d.filler != "" || skipFiller(text[:next], d.end) < next {
 			break
 		}
 		if !d.isControl() {
 			return true
 		}
+		next = d.start
 	}
 	return false
 }

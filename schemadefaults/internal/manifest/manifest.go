@@ -5,8 +5,8 @@ package manifest
 import (
 	"bytes"
 	"fmt"
+	"hash/maphash"
 	"iter"
-	"slices"
 )
 
 // MaxSize is the length of the longest manifest that is read.
@@ -84,13 +84,15 @@ func Rewrite(src []byte, visit func(*Document) error) ([]byte, error) {
 	return encode(append(out, text[copied:]...)), nil
 }
 
-// matches reports whether result parses to d less its removed defaults.
+// matches reports whether result parses to d less its removed defaults. It
+// compares digests and empties d, because two trees at once would set the peak
+// of memory use.
 func (d *Document) matches(result []byte, line int32) bool {
-	d.text = nil // the second parse is the peak of memory use
+	seed := maphash.MakeSeed()
+	want := digest(seed, d.Roots, d.removed)
+	*d = Document{}
 	after, err := parse(result, line)
-	return err == nil && slices.EqualFunc(d.Roots, after.Roots, func(a, b *Node) bool {
-		return equalWithout(a, b, d.removed)
-	})
+	return err == nil && digest(seed, after.Roots, nil) == want
 }
 
 // documents splits text as kubectl does, so that each part may have its own

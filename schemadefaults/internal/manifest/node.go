@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"hash/maphash"
 	"math"
 	"strconv"
 	"strings"
@@ -172,20 +173,27 @@ func mayRepeat(entries []Entry) bool {
 	return false
 }
 
-// equalWithout reports whether after is before, less the removed entries.
-func equalWithout(before, after *Node, removed map[*Site]bool) bool {
-	if before.Kind != after.Kind || before.Text != after.Text {
-		return false
+// digest hashes roots as they would be without the removed entries.
+func digest(seed maphash.Seed, roots []*Node, removed map[*Site]bool) uint64 {
+	type atom struct {
+		kind      Kind
+		key, text string
 	}
-	rest := after.Entries
-	for _, entry := range before.Entries {
-		if entry.Site != nil && removed[entry.Site] {
-			continue
+	var hash maphash.Hash
+	hash.SetSeed(seed)
+	var write func(key string, n *Node)
+	write = func(key string, n *Node) {
+		_ = hash.WriteByte('(') // it never fails
+		maphash.WriteComparable(&hash, atom{n.Kind, key, n.Text})
+		for _, entry := range n.Entries {
+			if entry.Site == nil || !removed[entry.Site] {
+				write(entry.Key, entry.Value)
+			}
 		}
-		if len(rest) == 0 || rest[0].Key != entry.Key || !equalWithout(entry.Value, rest[0].Value, removed) {
-			return false
-		}
-		rest = rest[1:]
+		_ = hash.WriteByte(')')
 	}
-	return len(rest) == 0
+	for _, root := range roots {
+		write("", root)
+	}
+	return hash.Sum64()
 }

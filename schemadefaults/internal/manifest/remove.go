@@ -164,20 +164,25 @@ func (s *Site) flowEdits(text []byte) []edit {
 		return []edit{cutEntry(text, s.start, s.end), cut(next, next+1)}
 	}
 	// It is the last entry, so the comma to go is the one before it.
-	var edits []edit
-	gap := s.previousEnd
-	if !s.first {
-		comma := skipFiller(text, s.previousEnd)
-		// YAML allows a last comma, and in "a:," and "a,#" it decides what "a" is.
-		if gap = comma + 1; text[comma-1] != ':' && text[gap] != '#' {
-			edits = append(edits, cut(comma, gap))
-		}
+	comma := skipFiller(text, s.previousEnd)
+	gap := comma + 1
+	if s.first {
+		gap = s.previousEnd
 	}
+	entry := cut(gap, s.end)
 	switch {
 	case skipSpace(text, gap) < s.start || skipSpace(text, s.end) < next: // a comment beside it
-		return append(edits, cutEntry(text, s.start, s.end))
+		entry = cutEntry(text, s.start, s.end)
 	case s.first:
-		return append(edits, cut(gap, next))
+		entry = cut(gap, next)
 	}
-	return append(edits, cut(gap, s.end))
+	afterComma := text[gap]
+	if entry.start == gap {
+		afterComma = byteAt(text, entry.end)
+	}
+	// YAML allows a last comma, and in "a:," and "a,#" it decides what "a" is.
+	if s.first || text[comma-1] == ':' || afterComma == '#' {
+		return []edit{entry}
+	}
+	return []edit{cut(comma, gap), entry}
 }

@@ -4,6 +4,7 @@
 package needs
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
@@ -23,7 +24,7 @@ func Of(version crd.Version) Needs {
 		for _, key := range s.Node.Get("x-kubernetes-list-map-keys").Children(manifest.List) {
 			note(n.own, s.Child(crd.Items()).Member(key.Value.Scalar()), "it is a key of its list (x-kubernetes-list-map-keys)")
 		}
-		n.constraints(s, s.Node, "")
+		n.constraints(s, s.Node, nil)
 	})
 	for _, path := range version.ReplicasPaths {
 		s := version.Root
@@ -51,10 +52,14 @@ func note(reasons map[*crd.Schema]string, s *crd.Schema, reason string) {
 }
 
 // constraints notes what node demands of the value that s describes. node is the
-// schema of s, or part of a junctor such as allOf, which via then names.
-func (n Needs) constraints(s *crd.Schema, node *manifest.Node, via string) {
+// schema of s, or else is inside the given junctors, such as allOf.
+func (n Needs) constraints(s *crd.Schema, node *manifest.Node, junctors []string) {
 	if s == nil {
 		return
+	}
+	via := ""
+	if len(junctors) > 0 {
+		via = " (through " + junctors[0] + ")"
 	}
 	for _, entry := range node.Children(manifest.Map) {
 		switch value := entry.Value; entry.Key {
@@ -76,19 +81,25 @@ func (n Needs) constraints(s *crd.Schema, node *manifest.Node, via string) {
 			n.rules(s, value)
 		case "allOf", "anyOf", "oneOf":
 			for _, branch := range value.Children(manifest.List) {
-				n.constraints(s, branch.Value, " (through "+entry.Key+")")
+				n.constraints(s, branch.Value, append(junctors, entry.Key))
 			}
 		case "not":
-			n.constraints(s, value, " (through not)")
+			n.constraints(s, value, append(junctors, entry.Key))
 		}
 	}
 	if via == "" {
 		return // the walk comes to the children by itself
 	}
+	// A test of a field passes when the field is absent, and these two can fail
+	// because a test passes.
+	inverted := slices.Contains(junctors, "oneOf") || slices.Contains(junctors, "not")
 	for _, property := range node.Get("properties").Children(manifest.Map) {
-		n.constraints(s.Member(property.Key), property.Value, via)
+		if inverted {
+			note(n.own, s.Member(property.Key), "its value is tested"+via)
+		}
+		n.constraints(s.Member(property.Key), property.Value, junctors)
 	}
-	n.constraints(s.Child(crd.Items()), node.Get("items"), via)
+	n.constraints(s.Child(crd.Items()), node.Get("items"), junctors)
 }
 
 func (n Needs) rules(s *crd.Schema, rules *manifest.Node) {

@@ -42,6 +42,8 @@ func kinds() []kind {
 		{reflect.TypeFor[corev1.Volume](), "name emptyDir configMap secret persistentVolumeClaim"},
 		{reflect.TypeFor[corev1.VolumeSource](), "emptyDir configMap secret persistentVolumeClaim"},
 		{reflect.TypeFor[corev1.VolumeProjection](), "configMap secret downwardAPI serviceAccountToken"},
+		{reflect.TypeFor[corev1.ConfigMapVolumeSource](), "name items defaultMode optional"},
+		{reflect.TypeFor[corev1.CSIVolumeSource](), "driver volumeAttributes nodePublishSecretRef"},
 		{reflect.TypeFor[corev1.EnvVar](), "name value valueFrom.fieldRef valueFrom.resourceFieldRef valueFrom.secretKeyRef"},
 		{reflect.TypeFor[corev1.EnvVarSource](), "fieldRef resourceFieldRef configMapKeyRef secretKeyRef"},
 		{reflect.TypeFor[corev1.EnvFromSource](), "prefix configMapRef.optional secretRef.optional"},
