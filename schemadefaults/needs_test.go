@@ -26,6 +26,7 @@ func TestADefaultThatTheSchemaNeedsStays(t *testing.T) {
 		{"minProperties", "minProperties: 1\nproperties: {needed: {default: {}, minProperties: 0, properties: {free: {default: 1}}}}\n", "minProperties"},
 		{"an enum of objects", "properties: {a: {enum: [{needed: 1}], properties: {needed: {default: 1}}}, free: {enum: [1], default: 1}}\n", "an enum compares all of spec.a"},
 		{"a CEL rule", nested + "x-kubernetes-validations: [{rule: self.a.needed > 0}]\n", "a CEL rule on spec reads it"},
+		{"the reason does not depend on the order of keys", "x-kubernetes-validations: [{rule: self.needed > 0}]\nrequired: [needed]\nproperties: {needed: {default: 1}, free: {default: 1}}\n", "it is required"},
 		{"a CEL message", nested + "x-kubernetes-validations: [{rule: 'true', messageExpression: self.a.needed}]\n", "a CEL rule on spec reads it"},
 	}
 	for _, tt := range tests {

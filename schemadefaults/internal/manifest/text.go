@@ -63,6 +63,28 @@ func nextLine(text []byte, at int) int {
 	return at + breakWidth(text, at)
 }
 
+// lineStarts returns the offset of each line.
+func lineStarts(text []byte) []int32 {
+	count := func(s string) int { return bytes.Count(text, []byte(s)) }
+	// Looking for one byte is many times faster, and nearly always enough.
+	onlyLF := count("\r") == count("\r\n") && count("\u0085")+count("\u2028")+count("\u2029") == 0
+	starts := make([]int32, 0, count("\n")+1)
+	for at := 0; at < len(text); {
+		starts = append(starts, int32(at))
+		if !onlyLF {
+			at = nextLine(text, at)
+		} else if i := bytes.IndexByte(text[at:], '\n'); i >= 0 {
+			at += i + 1
+		} else {
+			break
+		}
+	}
+	if len(starts) > 0 {
+		starts[0] = int32(skipBOM(text, 0))
+	}
+	return starts
+}
+
 // skipBlanks stays on its line.
 func skipBlanks(text []byte, at int) int {
 	for isBlank(byteAt(text, at)) {

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"bytes"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -20,10 +19,7 @@ type yamlSource struct {
 
 func (s *yamlSource) start(y *yaml.Node) int {
 	if s.lines == nil {
-		s.lines = make([]int32, 0, bytes.Count(s.text, []byte{'\n'})+2)
-		for at := 0; at < len(s.text); at = nextLine(s.text, at) {
-			s.lines = append(s.lines, int32(skipBOM(s.text, at)))
-		}
+		s.lines = lineStarts(s.text)
 	}
 	if y.Line > len(s.lines) {
 		return len(s.text)

@@ -61,31 +61,27 @@ func (n Needs) constraints(s *crd.Schema, node *manifest.Node, junctors []string
 	if len(junctors) > 0 {
 		via = " (through " + junctors[0] + ")"
 	}
-	for _, entry := range node.Children(manifest.Map) {
-		switch value := entry.Value; entry.Key {
-		case "required":
-			for _, name := range value.Children(manifest.List) {
-				note(n.own, s.Member(name.Value.Scalar()), "it is required"+via)
-			}
-		case "minProperties":
-			if value.Scalar() != "0" {
-				for _, child := range s.Children {
-					note(n.own, child, "it counts towards minProperties"+via)
-				}
-			}
-		case "enum":
-			if len(s.Children) > 0 {
-				note(n.below, s, "an enum compares all of "+describe(s))
-			}
-		case "x-kubernetes-validations":
-			n.rules(s, value)
-		case "allOf", "anyOf", "oneOf":
-			for _, branch := range value.Children(manifest.List) {
-				n.constraints(s, branch.Value, append(junctors, entry.Key))
-			}
-		case "not":
-			n.constraints(s, value, append(junctors, entry.Key))
+	for _, name := range node.Get("required").Children(manifest.List) {
+		note(n.own, s.Member(name.Value.Scalar()), "it is required"+via)
+	}
+	if least := node.Get("minProperties"); least != nil && least.Scalar() != "0" {
+		for _, child := range s.Children {
+			note(n.own, child, "it counts towards minProperties"+via)
 		}
+	}
+	if len(s.Children) > 0 && node.Get("enum") != nil {
+		note(n.below, s, "an enum compares all of "+describe(s))
+	}
+	if rules := node.Get("x-kubernetes-validations"); rules != nil {
+		n.rules(s, rules)
+	}
+	for _, junctor := range []string{"allOf", "anyOf", "oneOf"} {
+		for _, branch := range node.Get(junctor).Children(manifest.List) {
+			n.constraints(s, branch.Value, append(junctors, junctor))
+		}
+	}
+	if negated := node.Get("not"); negated != nil {
+		n.constraints(s, negated, append(junctors, "not"))
 	}
 	if via == "" {
 		return // the walk comes to the children by itself
