@@ -1,0 +1,26 @@
+// Package v1 holds the API types of the example.com group.
+//
+// +kubebuilder:object:generate=true
+// +groupName=example.com
+package v1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+var (
+	// GroupVersion is the group and version of these types.
+	GroupVersion = schema.GroupVersion{Group: "example.com", Version: "v1"}
+
+	// AppKind is the kind of an App, in any version.
+	AppKind = GroupVersion.WithKind("App").GroupKind()
+)
+
+// AddToScheme registers these types.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion, &App{}, &AppList{})
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
+}

@@ -1,0 +1,134 @@
+// Package controller reconciles Apps.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
+	"github.com/ctrlsync/ctrlsync/queue"
+	"github.com/ctrlsync/ctrlsync/schemadefaults/templatehash"
+	"github.com/ctrlsync/ctrlsync/update"
+)
+
+const (
+	// The UID, since a name can be too long for a label.
+	appLabel       = "example.com/app-uid"
+	hashAnnotation = "example.com/template-hash"
+)
+
+// AppReconciler keeps a Deployment for each App.
+type AppReconciler struct {
+	client.Client
+	// Window is the time over which a restart or a resync is spread.
+	Window time.Duration
+
+	policy *update.Policy[ctrl.Request]
+}
+
+// +kubebuilder:rbac:groups=example.com,resources=apps,verbs=get;list;watch
+// +kubebuilder:rbac:groups=example.com,resources=apps/status;apps/finalizers,verbs=update
+// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;update
+// +kubebuilder:rbac:groups="",resources=serviceaccounts,verbs=get;list;watch
+// +kubebuilder:rbac:groups="";events.k8s.io,resources=events,verbs=create;patch
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=get;create;update
+
+// SetupWithManager adds the controller to mgr.
+func (r *AppReconciler) SetupWithManager(mgr ctrl.Manager) error {
+	var err error
+	r.policy, err = update.NewPolicy[ctrl.Request](update.Options{
+		Recorder: mgr.GetEventRecorder("example.com/app-controller"),
+		Terminal: reconcile.TerminalError,
+		Observe:  countSync,
+	})
+	if err != nil {
+		return err
+	}
+	return ctrl.NewControllerManagedBy(mgr).
+		Named("app").
+		WatchesRawSource(&SpreadSource{
+			Cache:   mgr.GetCache(),
+			For:     &examplev1.App{},
+			Related: []Related{{Object: &appsv1.Deployment{}, To: queue.Owner(examplev1.AppKind)}},
+			Options: queue.Options{Window: r.Window},
+		}).
+		Complete(r)
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (r *AppReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	after, err := r.policy.Result(ctx, req, r.sync(ctx, req))
+	return ctrl.Result{RequeueAfter: after}, err
+}
+
+func (r *AppReconciler) sync(ctx context.Context, req ctrl.Request) update.Status {
+	app := &examplev1.App{}
+	if err := r.Get(ctx, req.NamespacedName, app); err != nil || app.DeletionTimestamp != nil {
+		return update.FromError(client.IgnoreNotFound(err))
+	}
+	status := r.deploy(ctx, app)
+	if meta.SetStatusCondition(&app.Status.Conditions, status.Condition("Ready", app.Generation)) {
+		status = update.Join(status, update.FromError(r.Status().Update(ctx, app)))
+	}
+	return status.For(app)
+}
+
+func (r *AppReconciler) deploy(ctx context.Context, app *examplev1.App) update.Status {
+	pod := &app.Spec.Template.Spec
+	if len(pod.Containers) == 0 {
+		return update.Fatal(errors.New("the template has no containers")).WithReason("InvalidTemplate")
+	}
+	if name := pod.ServiceAccountName; name != "" {
+		err := r.Get(ctx, client.ObjectKey{Namespace: app.Namespace, Name: name}, &corev1.ServiceAccount{})
+		if apierrors.IsNotFound(err) {
+			return update.Incomplete(err).WithReason("ServiceAccountMissing")
+		}
+		if err != nil {
+			return update.FromError(err)
+		}
+	}
+
+	child := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: app.Namespace, Name: app.Name}}
+	change, err := controllerutil.CreateOrUpdate(ctx, r.Client, child, func() error {
+		child.Spec.Replicas = app.Spec.Replicas
+		return errors.Join(setTemplate(child, app), ctrl.SetControllerReference(app, child, r.Scheme()))
+	})
+	switch {
+	case err != nil:
+		return update.FromError(err)
+	case change == controllerutil.OperationResultNone:
+		return update.Noop("up to date")
+	}
+	return update.Success(fmt.Sprintf("%s Deployment %s", change, child.Name))
+}
+
+// setTemplate touches the child's template only if the App's has changed. The
+// two cannot be compared, because the API server adds defaults to the child's.
+func setTemplate(child *appsv1.Deployment, app *examplev1.App) error {
+	if stored := child.Annotations[hashAnnotation]; stored != "" {
+		if same, err := templatehash.Matches(stored, app.Spec.Template); same || err != nil {
+			return err
+		}
+	}
+	hash, err := templatehash.Of(app.Spec.Template)
+	if err != nil {
+		return err
+	}
+	metav1.SetMetaDataAnnotation(&child.ObjectMeta, hashAnnotation, hash)
+	child.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{appLabel: string(app.UID)}}
+	child.Spec.Template = *app.Spec.Template.DeepCopy()
+	metav1.SetMetaDataLabel(&child.Spec.Template.ObjectMeta, appLabel, string(app.UID))
+	return nil
+}
