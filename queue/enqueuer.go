@@ -185,8 +185,8 @@ func (e *Enqueuer[K]) settled(obj metav1.Object) bool {
 	p := e.fields.progressOf(obj)
 	if e.opts.Window > 0 && (obj.GetGeneration() == 0 || !p.reported) {
 		e.hint.Do(func() {
-			e.opts.Logger.Info("Objects that report no observed generation are not spread at start; set Options.Settled to spread them",
-				"type", fmt.Sprintf("%T", obj), "example", klog.KObj(obj))
+			e.opts.Logger.Info("An object reports no observed generation, so it is not spread at start; if its kind never does, set Options.Settled",
+				"type", fmt.Sprintf("%T", obj), "object", klog.KObj(obj))
 		})
 	}
 	return !p.unready && obj.GetGeneration() > 0 && obj.GetGeneration() == p.observed

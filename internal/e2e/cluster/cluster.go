@@ -2,6 +2,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -33,6 +34,12 @@ func Start() (*Cluster, error) {
 		ControlPlaneStartTimeout: 2 * time.Minute,
 		ControlPlaneStopTimeout:  2 * time.Minute,
 	}
+	// envtest would make new certificates for a server that is stopped and started.
+	certs, err := os.MkdirTemp("", "ctrlsync-certs-")
+	if err != nil {
+		return nil, err
+	}
+	env.ControlPlane.GetAPIServer().CertDir = certs
 	env.ControlPlane.GetAPIServer().Configure().
 		Set("bind-address", "127.0.0.1").
 		Set("advertise-address", "127.0.0.1").
@@ -40,10 +47,15 @@ func Start() (*Cluster, error) {
 		// Without it, an open watch holds up a shutdown for a minute.
 		Set("shutdown-watch-termination-grace-period", "1s")
 	if _, err := env.Start(); err != nil {
-		return nil, fmt.Errorf("start kube-apiserver and etcd from %s: %w", assets, err)
+		return nil, fmt.Errorf("start kube-apiserver and etcd from %s: %w", assets, errors.Join(err, os.RemoveAll(certs)))
 	}
 	env.Config.QPS = -1
 	return &Cluster{env}, nil
+}
+
+// Stop ends the processes and removes their files.
+func (c *Cluster) Stop() error {
+	return errors.Join(c.Environment.Stop(), os.RemoveAll(c.ControlPlane.GetAPIServer().CertDir))
 }
 
 // User returns the configuration of a new user, who has no permissions.
