@@ -57,6 +57,8 @@ func (f *Factory) acquire(r request) (cache.SharedIndexInformer, error) {
 	if err := f.ended(); err != nil {
 		return nil, fmt.Errorf("informer: request %s: %w", r.identity, err)
 	}
+	// A generated factory may have started it, and stopped since.
+	f.held = slices.DeleteFunc(f.held, func(h *holding) bool { return h.informer.source.id == r.identity && h.informer.IsStopped() })
 	for _, h := range f.held {
 		if h.informer.source.id == r.identity {
 			h.requests++

@@ -46,7 +46,9 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 
 // Check is for a readiness probe. Its error names each kind that has not
 // synced, or whose latest list or watch failed, and wraps the causes. It makes
-// no API call, so it learns of a revoked permission only when the watch ends.
+// no API call, so it learns of a revoked permission only when the watch ends,
+// and of a server that has gone silent when client-go stops retrying, which
+// takes minutes.
 func (f *Factory) Check() error {
 	if err := errors.Join(f.notRunning(), faultsOf(f.informers(), (*shared).unhealthy)); err != nil {
 		return fmt.Errorf("informer: %w", err)
@@ -94,11 +96,6 @@ func (o Options) namedSettings() []namedSetting {
 // unsynced says why the cache cannot be relied on yet, or any more.
 func (s *shared) unsynced() error {
 	cause := s.source.current().err()
-	if cause == nil && !s.HasSynced() {
-		s.mu.Lock()
-		cause = s.transformErr
-		s.mu.Unlock()
-	}
 	switch {
 	case s.IsStopped() && cause != nil:
 		return fmt.Errorf("stopped: %w", cause)

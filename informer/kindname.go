@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -115,10 +116,17 @@ func (c catalog) check(name schema.GroupKind) error {
 	if len(meant) == 0 && builtIn {
 		meant = c.find(func(kind schema.GroupKind) bool { return resembles(name.Kind, kind) })
 	}
-	if len(meant) == 0 {
+	if len(meant) == 0 || isCoreKind(name) {
 		return nil
 	}
 	return fmt.Errorf("there is no such kind; did you mean %s?", strings.Join(meant, " or "))
+}
+
+// isCoreKind tells Service, meant for a dynamic informer, from a slip for some
+// Service.example.com in a scheme that lacks the core group.
+func isCoreKind(name schema.GroupKind) bool {
+	core := runtime.NewScheme()
+	return corev1.AddToScheme(core) == nil && catalogOf(core).has(name)
 }
 
 // resembles reports whether word is the kind's name or its plural.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -209,18 +210,100 @@ func TestShutdownWaitsForHandlersAndIsFinal(t *testing.T) {
 	})
 }
 
-func TestShutdownDoesNotWaitForAnUnreachableCluster(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client, f := newScripted(0), newFactory(t, informer.Options{})
-		refused := error(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})
-		client.refusal.Store(&refused)
-		must(informer.For(f, client.in))
-		f.Start(testkit.Silent(t.Context()))
-		require.ErrorIs(t, waitForSync(t, f), syscall.ECONNREFUSED)
+// answering is a client whose watches, once it is told so, give a fixed answer.
+type answering struct {
+	*scripted
+	answer atomic.Pointer[func() (watch.Interface, error)]
+}
 
-		began := time.Now()
-		f.Shutdown()
-		assert.Zero(t, time.Since(began))
+func (c *answering) in(string) *answering { return c }
+
+func (c *answering) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	if answer := c.answer.Load(); answer != nil {
+		return (*answer)()
+	}
+	return c.scripted.Watch(ctx, opts)
+}
+
+func TestShutdownDoesNotWaitForAServerInTrouble(t *testing.T) {
+	refused, throttled := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, apierrors.NewTooManyRequests("slow down", 1)
+	for _, tt := range []struct {
+		cause    error
+		inStream bool
+	}{{refused, false}, {throttled, false}, {throttled, true}} {
+		synctest.Test(t, func(t *testing.T) {
+			client, f := &answering{scripted: newScripted(0)}, newFactory(t, informer.Options{})
+			client.refusal.Store(&tt.cause)
+			if tt.inStream {
+				answer := func() (watch.Interface, error) {
+					client.watches.Add(1)
+					events := make(chan watch.Event, 1)
+					events <- watch.Event{Type: watch.Error, Object: &throttled.ErrStatus}
+					return watch.NewProxyWatcher(events), nil
+				}
+				client.answer.Store(&answer)
+			}
+			must(informer.For(f, client.in))
+			f.Start(testkit.Silent(t.Context()))
+			require.ErrorContains(t, waitForSync(t, f), tt.cause.Error())
+			assert.Less(t, client.watches.Load(), int32(10), "it backs off")
+
+			began := time.Now()
+			f.Shutdown()
+			assert.Zero(t, time.Since(began))
+		})
+	}
+}
+
+func TestCheckFailsWhenTheServerGoesSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, f := &answering{scripted: newScripted(0)}, newFactory(t, informer.Options{})
+		must(informer.For(f, client.in))
+		start(t, f)
+		timesOut := func() (watch.Interface, error) {
+			time.Sleep(30 * time.Second)
+			return watch.NewEmptyWatch(), nil // as client-go's REST client does
+		}
+		client.answer.Store(&timesOut)
+		pass(time.Minute)
+		client.events <- watch.Event{}
+		pass(31 * time.Second)
+
+		require.ErrorContains(t, f.Check(), "timed out")
+	})
+}
+
+func TestCheckFailsWhileATransformRefusesEveryRelist(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var refusing atomic.Bool
+		client, broken := newScripted(1), errors.New("broken")
+		f := newFactory(t, informer.Options{Transform: func(obj any) (any, error) {
+			return obj, map[bool]error{true: broken}[refusing.Load()]
+		}})
+		must(informer.For(f, client.in))
+		start(t, f)
+
+		refusing.Store(true)
+		client.events <- watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("old").ErrStatus}
+		pass(time.Minute)
+		require.ErrorIs(t, f.Check(), broken)
+
+		refusing.Store(false)
+		pass(2 * time.Minute)
+		require.NoError(t, f.Check())
+	})
+}
+
+func TestAnInformerThatAnotherFactoryStoppedIsNotHandedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, f := newScripted(1), newFactory(t, informer.Options{})
+		ctx, cancel := context.WithTimeout(testkit.Silent(t.Context()), time.Second)
+		defer cancel()
+		must(informer.For(f, client.in)).RunWithContext(ctx)
+
+		again := must(informer.For(f, client.in))
+		start(t, f)
+		assert.False(t, again.IsStopped())
 	})
 }
 

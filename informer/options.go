@@ -26,6 +26,7 @@ type Options struct {
 	Namespace string
 
 	// Transform changes each object of every kind, once, before it is cached.
+	// It should not fail: an error loses an event, or fails a whole list.
 	Transform cache.TransformFunc
 
 	// Kinds holds settings for single kinds, in all versions and forms. Case and

@@ -20,15 +20,18 @@ type object interface {
 // By then Compact has shared that object's memory, and an earlier transform in
 // the chain would write to it. So the source seals each object, and the
 // informer transforms only what it unseals.
-type sealed struct{ object }
+type sealed struct {
+	object
+	listed bool // it came in a list, not an event
+}
 
 // DeepCopyObject keeps the seal.
-func (s *sealed) DeepCopyObject() runtime.Object { return seal(s.object.DeepCopyObject()) }
+func (s *sealed) DeepCopyObject() runtime.Object { return seal(s.object.DeepCopyObject(), s.listed) }
 
 // seal leaves a value without metadata alone, for the reflector to reject.
-func seal(obj runtime.Object) runtime.Object {
+func seal(obj runtime.Object, listed bool) runtime.Object {
 	if obj, ok := obj.(object); ok {
-		return &sealed{obj}
+		return &sealed{obj, listed}
 	}
 	return obj
 }
@@ -44,7 +47,7 @@ func sealList(list runtime.Object) (runtime.Object, error) {
 		return nil, fmt.Errorf("read %T: %w", list, err)
 	}
 	for i, item := range items {
-		items[i] = seal(item)
+		items[i] = seal(item, true)
 	}
 	return &metainternalversion.List{
 		ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()},

@@ -97,6 +97,9 @@ func TestNewFactoryRefusesWhatCannotWork(t *testing.T) {
 	_, err := informer.NewFactory(nil, informer.Options{})
 	require.ErrorContains(t, err, "scheme is nil")
 
+	custom := runtime.NewScheme()
+	custom.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Service"}, &corev1.Service{})
+	must(informer.NewFactory(custom, named("Service")))
 	newFactory(t, named("Service.serving.example.com"))
 	newFactory(t, with(informer.KindOptions{Labels: labels.Everything(), Fields: fields.Everything()}))
 }

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 )
 
 // never is the resync period of client-go's informer. With zero, v0.34 waits on
@@ -32,7 +33,6 @@ type shared struct {
 	cancel        context.CancelFunc
 	chain         cache.TransformFunc // fixed at the start
 	added         []cache.TransformFunc
-	transformErr  error
 	registrations map[cache.ResourceEventHandlerRegistration]struct{}
 }
 
@@ -61,9 +61,9 @@ func (s *shared) unseal(obj any) (any, error) {
 	transformed, err := s.chain(fresh.object)
 	if err != nil {
 		err = fmt.Errorf("cannot transform %s: %w", cache.MetaObjectToName(fresh), err)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.transformErr = err
+		if fresh.listed {
+			s.source.note(context.Background(), func(state *sourceState) { state.transformErr = err })
+		}
 	}
 	return transformed, err
 }
@@ -77,7 +77,10 @@ func (s *shared) SetTransform(transform cache.TransformFunc) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.started {
-		return fmt.Errorf("informer: set transform on %s: it has already started", s.source.id)
+		err := fmt.Errorf("informer: set transform on %s: it has already started", s.source.id)
+		// Logged as well, because a generated factory drops the error.
+		klog.Background().Error(err, "A transform will not run; plant the informer before it starts")
+		return err
 	}
 	s.added = append(s.added, transform)
 	return nil

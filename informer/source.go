@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"time"
 
@@ -20,7 +21,10 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-const optionalKindPoll = 5 * time.Second
+const (
+	optionalKindPoll = 5 * time.Second
+	longestPause     = 30 * time.Second // as in client-go's reflector
+)
 
 // source is an informer's ListerWatcher. It applies the kind's settings, and
 // notes the outcome of each call: the reflector's own error handler misses
@@ -40,8 +44,10 @@ type source struct {
 type sourceState struct {
 	// A list that works does not clear watchErr: the two need separate permissions.
 	listErr, watchErr error
+	transformErr      error // of a listed object; it fails the whole list
 	watchTried        bool
-	absent            bool // an optional kind that the server does not serve
+	pause             time.Duration // after the last of a run of 429s
+	absent            bool          // an optional kind that the server does not serve
 }
 
 func newSource(id identity, e endpoint, opts KindOptions) *source {
@@ -72,10 +78,10 @@ func (s *source) note(ctx context.Context, change func(*sourceState)) {
 
 func (s *source) noteWatch(ctx context.Context, err error) {
 	s.note(ctx, func(state *sourceState) {
-		state.watchTried, state.watchErr = true, err
 		if err == nil {
-			state.listErr, state.absent = nil, false
+			*state = sourceState{}
 		}
+		state.watchTried, state.watchErr = true, err
 	})
 }
 
@@ -106,7 +112,7 @@ func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) 
 	if s.current().absent {
 		return s.awaitKind(ctx), nil
 	}
-	w, err := s.endpoint.watch(ctx, s.opts.narrow(opts))
+	w, err := s.watch(ctx, opts)
 	if s.isAbsent(err) {
 		return nil, relist()
 	}
@@ -119,21 +125,31 @@ func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) 
 	return s.relay(ctx, w, false), nil
 }
 
+// watch turns one of client-go's answers back into the error that it was: after
+// ten timeouts or lost connections, Watch returns an empty watch and nil.
+func (s *source) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	w, err := s.endpoint.watch(ctx, s.opts.narrow(opts))
+	if err == nil && reflect.TypeOf(w) == reflect.TypeOf(watch.NewEmptyWatch()) {
+		return nil, errors.New("the connection to the API server timed out or was lost")
+	}
+	return w, err
+}
+
 // streamList starts a WatchList. After most failures the reflector falls back
-// to a list, whose outcome is then the one to note.
+// to a list, whose outcome is then the one to note. A refused connection or a
+// 429 it would retry instead, after a sleep that a shutdown cannot end, so
+// neither is passed on as it is.
 func (s *source) streamList(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	const fakesCannot = "a fake client cannot stream a list"
 	if s.endpoint.fake { // client-go v0.34 does not ask first
 		return nil, errors.New(fakesCannot)
 	}
-	w, err := s.endpoint.watch(ctx, s.opts.narrow(opts))
+	w, err := s.watch(ctx, opts)
 	switch {
-	case utilnet.IsConnectionRefused(err):
-		// The reflector would retry this one in a sleep that a shutdown cannot end.
-		return nil, errors.New(err.Error())
 	case apierrors.IsTooManyRequests(err):
-		s.noteWatch(ctx, err)
-		return nil, err
+		return nil, s.backOff(ctx, err)
+	case utilnet.IsConnectionRefused(err):
+		return nil, errors.New(err.Error())
 	case err != nil:
 		return nil, err
 	}
@@ -145,86 +161,25 @@ func (s *source) streamList(ctx context.Context, opts metav1.ListOptions) (watch
 	return s.relay(ctx, w, true), nil
 }
 
-// relay passes on the events of w with their objects sealed.
-func (s *source) relay(ctx context.Context, w watch.Interface, listing bool) watch.Interface {
-	return s.produce(ctx, func(ctx context.Context, send func(watch.Event)) {
-		defer w.Stop()
-		for events := w.ResultChan(); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case event, open := <-events:
-				if !open {
-					return
-				}
-				listing = s.noteEvent(ctx, event, listing)
-				if event.Type != watch.Error {
-					event.Object = seal(event.Object)
-				}
-				send(event)
-			}
-		}
+// backOff waits after a WatchList got 429, and returns the error on which the
+// reflector streams again at once. A list would cost the server more.
+func (s *source) backOff(ctx context.Context, cause error) *apierrors.StatusError {
+	s.noteWatch(ctx, cause)
+	var pause time.Duration
+	s.note(ctx, func(state *sourceState) {
+		state.pause = min(max(2*state.pause, time.Second), longestPause)
+		pause = wait.Jitter(state.pause, 1)
 	})
-}
-
-// noteEvent returns whether the initial events of a WatchList are still to end.
-func (s *source) noteEvent(ctx context.Context, event watch.Event, listing bool) bool {
-	if event.Type == watch.Error {
-		err := apierrors.FromObject(event.Object)
-		if !isRoutine(err) && !s.isAbsent(err) && (!listing || apierrors.IsTooManyRequests(err)) {
-			s.noteWatch(ctx, err)
-		}
+	select {
+	case <-ctx.Done():
+	case <-time.After(pause):
 	}
-	if listing && event.Type == watch.Bookmark {
-		if obj, ok := event.Object.(metav1.Object); ok && obj.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
-			s.noteWatch(ctx, nil)
-			return false
-		}
-	}
-	return listing
+	return relist()
 }
-
-// awaitKind stands in for the watch of an absent kind, and expires when the
-// kind is no longer absent.
-func (s *source) awaitKind(ctx context.Context) watch.Interface {
-	return s.produce(ctx, func(ctx context.Context, send func(watch.Event)) {
-		err := wait.PollUntilContextCancel(ctx, optionalKindPoll, false, func(ctx context.Context) (bool, error) {
-			_, err := s.endpoint.list(ctx, s.opts.narrow(metav1.ListOptions{Limit: 1}))
-			return !s.isAbsent(err), nil
-		})
-		if err == nil {
-			send(watch.Event{Type: watch.Error, Object: &relist().ErrStatus})
-		}
-	})
-}
-
-// produce returns a watch whose events come from run, and that ends when run does.
-func (s *source) produce(ctx context.Context, run func(context.Context, func(watch.Event))) watch.Interface {
-	ctx, stop := context.WithCancel(ctx)
-	events := make(chan watch.Event)
-	s.relays.Go(func() {
-		defer close(events)
-		run(ctx, func(event watch.Event) {
-			select {
-			case events <- event:
-			case <-ctx.Done():
-			}
-		})
-	})
-	return producedWatch{events, stop}
-}
-
-type producedWatch struct {
-	events <-chan watch.Event
-	stop   context.CancelFunc
-}
-
-func (w producedWatch) ResultChan() <-chan watch.Event { return w.events }
-func (w producedWatch) Stop()                          { w.stop() }
 
 // relist returns the one error on which a reflector lists again and logs nothing.
 func relist() *apierrors.StatusError {
-	return apierrors.NewResourceExpired("the optional kind came or went")
+	return apierrors.NewResourceExpired("the informer must list again")
 }
 
 // isRoutine reports the errors that only tell a reflector to list afresh.
@@ -237,6 +192,8 @@ func (state sourceState) err() error {
 	switch {
 	case state.listErr != nil:
 		return fmt.Errorf("cannot list: %w", state.listErr)
+	case state.transformErr != nil:
+		return state.transformErr
 	case state.watchErr != nil:
 		return fmt.Errorf("cannot watch: %w", state.watchErr)
 	}

@@ -1,6 +1,6 @@
 package queue
 
-import "sync"
+import "sync/atomic"
 
 // urgentTurns is how many urgent keys pass a waiting background key.
 const urgentTurns = 9
@@ -12,12 +12,23 @@ const (
 	urgent
 )
 
-// ticket is the state of a key that is ready, being synced, or both.
+// ticket stands for a key in client-go's queue while the key is ready or being
+// synced. That queue looks each item up a dozen times, and a pointer is far
+// cheaper to hash than a key.
 type ticket[K comparable] struct {
-	key        K
+	key K
+
+	// Under client-go's lock.
 	prev, next *ticket[K] // set while the key stands in a line
-	lane       lane       // of the next sync
-	servedFrom lane       // of the running sync; background if there is none
+	lane       lane
+
+	// Under Queue.mu: client-go's queue holds the ticket.
+	live bool
+
+	// Atomic because Get cannot hold Queue.mu while it waits.
+	promoted     atomic.Bool // the next sync is urgent
+	syncing      atomic.Bool
+	servedUrgent atomic.Bool
 }
 
 // line is a first-in first-out ring from which any ticket can leave.
@@ -41,90 +52,32 @@ func (l *line[K]) remove(t *ticket[K]) {
 	l.len--
 }
 
-// lanes orders the ready keys of client-go's queue, as its workqueue.Queue.
-//
-// client-go does not tell its hook about an Add during a sync, nor who called
-// Add, so promote and finish are called beside it, outside its lock. Hence the
-// lock here, under which nothing else is called.
+// lanes orders the ready keys of client-go's queue, as its workqueue.Queue, and
+// runs under that queue's lock.
 type lanes[K comparable] struct {
-	mu      sync.Mutex
-	tickets keyMap[K, *ticket[K]]
-	lines   [2]line[K]
-	passed  int // urgent keys served while the first background key has waited
-	closed  bool
+	lines  [2]line[K]
+	passed int // urgent keys served while the first background key has waited
 }
 
-func (l *lanes[K]) ticket(key K) *ticket[K] {
-	t := l.tickets.get(key)
-	if t == nil {
-		t = &ticket[K]{key: key}
-		l.tickets.set(key, t)
+// Push comes only from Add and Done, so Queue.mu is held too.
+func (l *lanes[K]) Push(t *ticket[K]) {
+	t.live, t.lane = true, background
+	if t.promoted.Load() {
+		t.lane = urgent
 	}
-	return t
+	l.lines[t.lane].push(t)
 }
 
-// promote makes the key's next sync urgent. An Add to client-go's queue must follow.
-func (l *lanes[K]) promote(key K) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return
-	}
-	t := l.ticket(key)
-	if t.lane == background && t.next != nil {
+func (l *lanes[K]) Touch(t *ticket[K]) {
+	if t.lane == background && t.promoted.Load() {
 		l.lines[background].remove(t)
-		l.lines[urgent].push(t)
-	}
-	t.lane = urgent
-}
-
-func (l *lanes[K]) servedFrom(key K) lane {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if t := l.tickets.get(key); t != nil {
-		return t.servedFrom
-	}
-	return background
-}
-
-// finish ends the key's sync. It must come before client-go's Done, after
-// which another worker may have the key.
-func (l *lanes[K]) finish(key K) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if t := l.tickets.get(key); t != nil {
-		t.servedFrom = background
-		if t.lane == background && t.next == nil {
-			l.tickets.delete(key)
-		}
+		l.Push(t)
 	}
 }
 
-func (l *lanes[K]) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-}
+func (l *lanes[K]) Len() int { return l.lines[background].len + l.lines[urgent].len }
 
-func (l *lanes[K]) Touch(K) {}
-
-func (l *lanes[K]) Push(key K) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if t := l.ticket(key); t.next == nil {
-		l.lines[t.lane].push(t)
-	}
-}
-
-func (l *lanes[K]) Len() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.lines[background].len + l.lines[urgent].len
-}
-
-func (l *lanes[K]) Pop() K {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (l *lanes[K]) Pop() *ticket[K] {
 	from := urgent
 	switch {
 	case l.lines[background].len == 0:
@@ -136,6 +89,8 @@ func (l *lanes[K]) Pop() K {
 	}
 	t := l.lines[from].head.next
 	l.lines[from].remove(t)
-	t.lane, t.servedFrom = background, from
-	return t.key
+	t.promoted.Store(false)
+	t.servedUrgent.Store(from == urgent)
+	t.syncing.Store(true)
+	return t
 }

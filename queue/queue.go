@@ -36,14 +36,16 @@ type Config struct {
 // once, is never with two workers, and runs again if it is added during its
 // sync. It is safe for concurrent use. Shut it down to end its goroutines.
 type Queue[K comparable] struct {
-	ready      *workqueue.Typed[K]
-	lanes      *lanes[K]
+	ready      *workqueue.Typed[*ticket[K]]
 	delays     *delays[K]
 	limiter    workqueue.TypedRateLimiter[K]
 	dropTimers bool
 
 	countRetry  func()
 	stopMetrics func()
+
+	mu      sync.Mutex // held across ready.Add and ready.Done
+	tickets keyMap[K, *ticket[K]]
 }
 
 var _ workqueue.TypedRateLimitingInterface[string] = (*Queue[string])(nil)
@@ -59,17 +61,16 @@ func New[K comparable](limiter workqueue.TypedRateLimiter[K], cfg Config) *Queue
 	}
 	stop := make(chan struct{})
 	q := &Queue[K]{
-		lanes:       &lanes[K]{},
 		limiter:     limiter,
 		dropTimers:  cfg.DropTimers,
 		countRetry:  newRetryCounter(cfg),
 		stopMetrics: sync.OnceFunc(func() { close(stop) }),
 	}
-	q.ready = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{
+	q.ready = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*ticket[K]]{
 		Name:            cfg.Name,
 		MetricsProvider: cfg.MetricsProvider,
 		Clock:           stoppableClock{cfg.Clock, stop},
-		Queue:           q.lanes,
+		Queue:           &lanes[K]{},
 	})
 	q.delays = startDelays(cfg.Clock, q.makeReady)
 	return q
@@ -85,10 +86,20 @@ func (q *Queue[K]) Add(key K) {
 }
 
 func (q *Queue[K]) makeReady(key K, in lane) {
-	if in == urgent {
-		q.lanes.promote(key)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := q.tickets.get(key)
+	isNew := t == nil
+	if isNew {
+		t = &ticket[K]{key: key}
 	}
-	q.ready.Add(key)
+	if in == urgent {
+		t.promoted.Store(true)
+	}
+	q.ready.Add(t)
+	if isNew && t.live { // it is not after a shutdown
+		q.tickets.set(key, t)
+	}
 }
 
 // AddAfter makes key ready in the background lane after d, or at once if d is
@@ -99,7 +110,16 @@ func (q *Queue[K]) AddAfter(key K, d time.Duration) { q.schedule(key, d, backgro
 // AddRateLimited makes key ready when the rate limiter says. Called during the
 // key's sync it keeps the lane, so the retry of a user's change stays urgent.
 func (q *Queue[K]) AddRateLimited(key K) {
-	q.schedule(key, q.limiter.When(key), q.lanes.servedFrom(key), false)
+	q.schedule(key, q.limiter.When(key), q.servedFrom(key), false)
+}
+
+func (q *Queue[K]) servedFrom(key K) lane {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if t := q.tickets.get(key); t != nil && t.syncing.Load() && t.servedUrgent.Load() {
+		return urgent
+	}
+	return background
 }
 
 // Reschedule is [Queue.AddAfter], but replaces a pending delay even if that is
@@ -129,12 +149,27 @@ func (q *Queue[K]) Cancel(key K) bool { return q.delays.cancel(key) }
 
 // Get waits for a ready key, which the caller must pass to [Queue.Done]. After
 // a shutdown it hands out the keys that were ready, and then reports shutdown.
-func (q *Queue[K]) Get() (key K, shutdown bool) { return q.ready.Get() }
+func (q *Queue[K]) Get() (key K, shutdown bool) {
+	t, shutdown := q.ready.Get()
+	if shutdown {
+		return key, true
+	}
+	return t.key, false
+}
 
 // Done ends the sync of key.
 func (q *Queue[K]) Done(key K) {
-	q.lanes.finish(key)
-	q.ready.Done(key)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t := q.tickets.get(key)
+	if t == nil || !t.syncing.Swap(false) {
+		return
+	}
+	t.live = false
+	q.ready.Done(t)
+	if !t.live { // it was not added again during its sync
+		q.tickets.delete(key)
+	}
 }
 
 // Forget resets the rate limiter for key. It leaves a pending delay alone.
@@ -150,7 +185,6 @@ func (q *Queue[K]) Len() int { return q.ready.Len() }
 // ends its goroutines. It may be called more than once.
 func (q *Queue[K]) ShutDown() {
 	q.ready.ShutDown()
-	q.lanes.close()
 	q.delays.close()
 	q.stopMetrics()
 }

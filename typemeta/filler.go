@@ -23,8 +23,8 @@ import (
 // kind, and must have one. Anything else, nil included, is an error.
 type Filler struct {
 	scheme *runtime.Scheme
-	types  atomic.Pointer[map[reflect.Type]*goType] // copied on write, so reads take no lock
-	logged sync.Map                                 // the types that Transform has complained of
+	types  atomic.Pointer[map[typeID]*goType] // copied on write, so reads take no lock
+	logged sync.Map                           // the types that Transform has complained of
 }
 
 // New returns a Filler for the types in scheme. A type may be registered
@@ -47,6 +47,13 @@ func (f *Filler) GVK(obj runtime.Object) (schema.GroupVersionKind, error) {
 // fills what it can, and writes nothing to an object that is already right.
 // Objects from a lister or a handler are shared: use [Filled] for those.
 func (f *Filler) Fill(obj runtime.Object) error {
+	// Nearly every call is for one object of a type with one kind.
+	if t := f.known(obj); t != nil && len(t.kinds) == 1 && !t.isList {
+		if holder := obj.GetObjectKind(); !t.kinds[0].isHeldBy(holder) {
+			t.kinds[0].writeTo(holder)
+		}
+		return nil
+	}
 	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { k.writeTo(obj.GetObjectKind()) })
 }
 

@@ -121,6 +121,18 @@ func TestAListIsFilledWithItsItems(t *testing.T) {
 	assert.Equal(t, deploymentType, last.TypeMeta, "one bad item does not stop the rest")
 }
 
+type basket struct {
+	corev1.Pod
+	Items []string
+}
+
+func TestAnObjectWithAnItemsFieldIsNoList(t *testing.T) {
+	s, obj := runtime.NewScheme(), &basket{Items: []string{"egg"}}
+	s.AddKnownTypeWithName(widgetType.GroupVersionKind(), obj)
+	require.NoError(t, typemeta.New(s).Fill(obj))
+	assert.Equal(t, widgetType, obj.TypeMeta)
+}
+
 func TestFilledCopiesOnlyWhenItMust(t *testing.T) {
 	f := typemeta.New(scheme.Scheme)
 	list := &appsv1.DeploymentList{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "DeploymentList"}, Items: make([]appsv1.Deployment, 1)}

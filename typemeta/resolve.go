@@ -72,14 +72,31 @@ func (t *goType) wanted(holder schema.ObjectKind) (*kind, error) {
 	return nil, fmt.Errorf("its type is registered as %s; set one of them on the object", strings.Join(names, " and "))
 }
 
-func (f *Filler) typeOf(obj runtime.Object) (*goType, error) {
-	if v := reflect.ValueOf(obj); obj == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, errors.New("the object is nil")
+// typeID is the address of a type's descriptor, which never moves or goes. A map
+// finds it several times faster than it does a reflect.Type.
+type typeID uintptr
+
+func idOf(obj runtime.Object) typeID { return typeID(reflect.ValueOf(reflect.TypeOf(obj)).Pointer()) }
+
+func isNil(obj runtime.Object) bool {
+	v := reflect.ValueOf(obj)
+	return obj == nil || v.Kind() == reflect.Pointer && v.IsNil()
+}
+
+// known returns nil for a nil object, and for a type that has not been met.
+func (f *Filler) known(obj runtime.Object) *goType {
+	if types := f.types.Load(); types != nil && !isNil(obj) {
+		return (*types)[idOf(obj)]
 	}
-	if known := f.types.Load(); known != nil {
-		if t := (*known)[reflect.TypeOf(obj)]; t != nil {
-			return t, nil
-		}
+	return nil
+}
+
+func (f *Filler) typeOf(obj runtime.Object) (*goType, error) {
+	if t := f.known(obj); t != nil {
+		return t, nil
+	}
+	if isNil(obj) {
+		return nil, errors.New("the object is nil")
 	}
 	return f.learn(obj)
 }
@@ -90,15 +107,13 @@ func (f *Filler) learn(obj runtime.Object) (*goType, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &goType{kinds: kinds}
-	// An Unstructured with an "items" field may be an ordinary object.
-	if _, err := meta.GetItemsPtr(obj); err == nil {
-		t.isList = true
-	}
+	// What has a name is no list, even with a field called Items.
+	_, named := obj.(metav1.Object)
+	t := &goType{kinds: kinds, isList: !named && meta.IsListType(obj)}
 
 	for {
 		old := f.types.Load()
-		known := map[reflect.Type]*goType{reflect.TypeOf(obj): t}
+		known := map[typeID]*goType{idOf(obj): t}
 		if old != nil {
 			maps.Copy(known, *old)
 		}

@@ -9,13 +9,20 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// apimachinery's helpers see only the first API error in a tree, and none
-// inside an Aggregate, so the functions here walk the tree themselves.
+// apiError returns err itself if it came from the API server, and otherwise nil.
+// apimachinery's helpers would search the causes too, but they stop at the
+// first API error, miss those in an Aggregate, and panic on a nil one.
+func apiError(err error) error {
+	if _, ok := err.(apierrors.APIStatus); ok {
+		return err
+	}
+	return nil
+}
 
 // retryAfter returns the longest Retry-After among the causes of err.
 func retryAfter(err error) time.Duration {
 	var longest time.Duration
-	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+	if seconds, ok := apierrors.SuggestsClientDelay(apiError(err)); ok {
 		longest = max(0, time.Duration(seconds)*time.Second)
 	}
 	for _, cause := range causesOf(err) {
@@ -46,9 +53,9 @@ func severityOf(ctx context.Context, err error) severity {
 		return highest
 	}
 	switch {
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(apiError(err)):
 		return conflict
-	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), interrupted(ctx, err):
+	case apierrors.HasStatusCause(apiError(err), corev1.NamespaceTerminatingCause), interrupted(ctx, err):
 		return expected
 	}
 	return serious

@@ -90,6 +90,18 @@ func TestAChangeThatWasHeldBackIsRecordedLater(t *testing.T) {
 	assert.Equal(t, "attempt 99", f.events.Events()[4].Note)
 }
 
+func TestAFatalAfterMoreRetriesIsRecordedToo(t *testing.T) {
+	f := newFixture(t, update.Options{})
+	f.apply(update.Fatal(errors.New("bad image")).For(web))
+	for i := range 100 {
+		f.apply(update.Recoverable(fmt.Errorf("attempt %d", i)).For(web))
+	}
+	f.apply(update.Fatal(errors.New("bad port")).For(web))
+
+	recorded := f.events.Events()
+	assert.Equal(t, "bad port", recorded[len(recorded)-1].Note)
+}
+
 func TestFatalPassesClientGosSpamFilterAfterAnyRetries(t *testing.T) {
 	retries := map[string]func(i int) update.Status{
 		"the same Incomplete": func(int) update.Status { return update.Incomplete(errBoom).For(web) },

@@ -74,14 +74,29 @@ func joinText(a, b string) string {
 }
 
 // joinedError differs from errors.Join in staying on one line, as suits an Event.
-type joinedError struct{ causes []error }
+type joinedError struct {
+	causes []error // each from Status.Err
+}
 
 func (e *joinedError) Unwrap() []error { return e.causes }
 
 func (e *joinedError) Error() string {
-	texts := make([]string, len(e.causes))
-	for i, err := range e.causes {
-		texts[i] = err.Error()
+	var text strings.Builder
+	e.writeTo(&text)
+	return text.String()
+}
+
+// writeTo descends into nested joins, so that joining in a loop does not build
+// the text again at every level.
+func (e *joinedError) writeTo(text *strings.Builder) {
+	for i, cause := range e.causes {
+		if i > 0 {
+			text.WriteString(messageSeparator)
+		}
+		if nested, ok := cause.(*statusError).status.cause.(*joinedError); ok { //nolint:errorlint // a wrapper has text of its own
+			nested.writeTo(text)
+		} else {
+			text.WriteString(cause.Error())
+		}
 	}
-	return strings.Join(texts, messageSeparator)
 }

@@ -87,6 +87,7 @@ func TestDelays(t *testing.T) {
 		{"Retry-After outlasts After", update.Recoverable(throttled).After(time.Second), "AddAfter 30s"},
 		{"Retry-After is found behind another API error", update.FromError(errors.Join(errConflict, throttled)), "AddAfter 30s"},
 		{"Retry-After is found in an Aggregate", update.FromError(utilerrors.NewAggregate([]error{errBoom, throttled})), "AddAfter 30s"},
+		{"a wrapped nil API error has none", update.FromError(fmt.Errorf("get: %w", (*apierrors.StatusError)(nil))), "AddRateLimited"},
 		{"a Retry-After of zero is none", update.FromError(apierrors.NewServerTimeout(deployments, "get", 0)), "AddRateLimited"},
 	}
 	for _, tt := range tests {

@@ -11,12 +11,13 @@ import (
 
 // client-go's spam filter lets 25 Warnings about an object through, then one
 // every five minutes, whatever their reasons. Retries of one generation get
-// about half of the 25 and are then held to that same pace, so the filter
-// always has room for the Warning that matters.
+// some of the 25 and are then held to that same pace, so that they leave room
+// for the Warning that matters.
 const (
 	spamRefill          = 5 * time.Minute
 	topicsPerGeneration = 8
 	variationsPerStreak = 3 // new text, or a return to an earlier topic
+	fatalsPerStreak     = 3 // the same, kept for Fatals: they have no retry to report them later
 
 	rememberedTopics = 32
 )
@@ -51,12 +52,13 @@ func warningOf(s Status) warning {
 }
 
 // ration decides which of a streak's failures are reported. It compares with
-// the last one reported, so a change that is held back is reported later.
+// the last one reported, so a change that is held back is reported by a later retry.
 type ration struct {
 	last       warning
 	lastAt     time.Time
 	topics     []topic // reported so far
 	variations int
+	fatals     int
 }
 
 func (r *ration) allow(w warning, now time.Time, repeatAfter time.Duration) bool {
@@ -69,6 +71,8 @@ func (r *ration) allow(w warning, now time.Time, repeatAfter time.Duration) bool
 	case r.hasRoomFor(w.topic), silence >= spamRefill:
 	case r.variations < variationsPerStreak:
 		r.variations++
+	case w.kind == KindFatal && r.fatals < fatalsPerStreak:
+		r.fatals++
 	default:
 		return false
 	}

@@ -118,6 +118,14 @@ func TestFatalJoinedWithRecoverableIsRetriedAndBothAreReported(t *testing.T) {
 	}
 }
 
+func TestJoinInALoopKeepsEveryMessage(t *testing.T) {
+	var joined update.Status
+	for _, text := range []string{"a", "b", "c"} {
+		joined = update.Join(joined, update.Recoverable(errors.New(text)))
+	}
+	assert.Equal(t, "a; b; c", joined.Message())
+}
+
 func TestJoinTakesReasonAndObjectFromTheWinningKind(t *testing.T) {
 	f := newFixture(t, update.Options{})
 	f.apply(update.Join(
