@@ -26,7 +26,7 @@ func Backoff[K comparable](base, limit time.Duration) workqueue.TypedRateLimiter
 	if limit < base {
 		panic(fmt.Sprintf("queue: Backoff: limit is %v; use at least base (%v)", limit, base))
 	}
-	return &backoff[K]{base: base, limit: limit}
+	return &backoff[K]{base: base, limit: limit, failures: newKeyMap[K, int]()}
 }
 
 type backoff[K comparable] struct {
@@ -38,8 +38,9 @@ type backoff[K comparable] struct {
 
 func (b *backoff[K]) When(key K) time.Duration {
 	b.mu.Lock()
-	failures := b.failures.get(key)
-	b.failures.set(key, failures+1)
+	count, _ := b.failures.obtain(key)
+	failures := count.value
+	count.value++
 	b.mu.Unlock()
 
 	shortest := b.limit - b.limit/5
@@ -52,11 +53,16 @@ func (b *backoff[K]) When(key K) time.Duration {
 func (b *backoff[K]) NumRequeues(key K) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.failures.get(key)
+	if count := b.failures.get(key); count != nil {
+		return count.value
+	}
+	return 0
 }
 
 func (b *backoff[K]) Forget(key K) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.failures.delete(key)
+	if count := b.failures.get(key); count != nil {
+		b.failures.remove(count)
+	}
 }

@@ -11,8 +11,7 @@ import (
 )
 
 // delay is the one pending wake-up of a key.
-type delay[K comparable] struct {
-	key   K
+type delay struct {
 	due   time.Duration // since the epoch
 	order uint64        // equal due times run in the order of their calls
 	index int
@@ -28,7 +27,7 @@ type delays[K comparable] struct {
 	stopped chan struct{}
 
 	mu     sync.Mutex
-	byKey  keyMap[K, *delay[K]]
+	byKey  keyMap[K, delay]
 	byDue  delayHeap[K]
 	calls  uint64
 	closed bool
@@ -36,7 +35,7 @@ type delays[K comparable] struct {
 
 func startDelays[K comparable](c clock.Clock, ready func(K, lane)) *delays[K] {
 	d := &delays[K]{
-		clock: c, epoch: c.Now(), ready: ready,
+		clock: c, epoch: c.Now(), ready: ready, byKey: newKeyMap[K, delay](),
 		changed: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	go d.run()
@@ -57,12 +56,12 @@ func (d *delays[K]) set(key K, wait time.Duration, to lane, replace bool) bool {
 		return false
 	}
 	d.calls++
-	pending := d.byKey.get(key)
+	e, added := d.byKey.obtain(key)
+	pending := &e.value
 	switch {
-	case pending == nil:
-		pending = &delay[K]{key: key, due: due, order: d.calls, lane: to}
-		d.byKey.set(key, pending)
-		heap.Push(&d.byDue, pending)
+	case added:
+		pending.due, pending.order = due, d.calls
+		heap.Push(&d.byDue, e)
 	case replace || due < pending.due:
 		pending.due, pending.order = due, d.calls
 		heap.Fix(&d.byDue, pending.index)
@@ -86,9 +85,9 @@ func (d *delays[K]) cancel(key K) bool {
 	return pending != nil
 }
 
-func (d *delays[K]) remove(pending *delay[K]) {
-	heap.Remove(&d.byDue, pending.index)
-	d.byKey.delete(pending.key)
+func (d *delays[K]) remove(pending *entry[K, delay]) {
+	heap.Remove(&d.byDue, pending.value.index)
+	d.byKey.remove(pending)
 }
 
 func (d *delays[K]) notify() {
@@ -101,7 +100,7 @@ func (d *delays[K]) notify() {
 // close drops every delay, and waits for the goroutine to end.
 func (d *delays[K]) close() {
 	d.mu.Lock()
-	d.closed, d.byKey, d.byDue = true, keyMap[K, *delay[K]]{}, nil
+	d.closed, d.byKey, d.byDue = true, newKeyMap[K, delay](), nil
 	d.notify()
 	d.mu.Unlock()
 	<-d.stopped
@@ -130,12 +129,12 @@ func (d *delays[K]) release(now time.Duration) (next time.Duration, waiting, clo
 	defer d.mu.Unlock()
 	for len(d.byDue) > 0 {
 		first := d.byDue[0]
-		if first.due > now {
-			return first.due, true, false
+		if first.value.due > now {
+			return first.value.due, true, false
 		}
 		d.remove(first)
 		d.mu.Unlock()
-		d.ready(first.key, first.lane)
+		d.ready(first.key, first.value.lane)
 		d.mu.Lock()
 	}
 	return 0, false, d.closed
@@ -156,22 +155,23 @@ func (d *delays[K]) sleep(now, until time.Duration) {
 }
 
 // delayHeap is a container/heap with the earliest delay first.
-type delayHeap[K comparable] []*delay[K]
+type delayHeap[K comparable] []*entry[K, delay]
 
 func (h delayHeap[K]) Len() int { return len(h) }
 
 func (h delayHeap[K]) Less(i, j int) bool {
-	return h[i].due < h[j].due || h[i].due == h[j].due && h[i].order < h[j].order
+	a, b := &h[i].value, &h[j].value
+	return a.due < b.due || a.due == b.due && a.order < b.order
 }
 
 func (h delayHeap[K]) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
+	h[i].value.index, h[j].value.index = i, j
 }
 
 func (h *delayHeap[K]) Push(x any) {
-	added := x.(*delay[K])
-	added.index = len(*h)
+	added := x.(*entry[K, delay])
+	added.value.index = len(*h)
 	*h = append(*h, added)
 }
 

@@ -16,7 +16,7 @@ const (
 // synced. That queue looks each item up a dozen times, and a pointer is far
 // cheaper to hash than a key.
 type ticket[K comparable] struct {
-	key K
+	entry *entry[K, ticket[K]] // which holds the ticket and its key
 
 	// Under client-go's lock.
 	prev, next *ticket[K] // set while the key stands in a line
@@ -26,10 +26,17 @@ type ticket[K comparable] struct {
 	live bool
 
 	// Atomic because Get cannot hold Queue.mu while it waits.
-	promoted     atomic.Bool // the next sync is urgent
-	syncing      atomic.Bool
-	servedUrgent atomic.Bool
+	state atomic.Uint32
 }
+
+// The bits of a ticket's state.
+const (
+	promoted      = 1 << iota // the next sync is urgent
+	syncing                   // a worker has the key
+	syncingUrgent             // and had it from the urgent lane
+)
+
+func (t *ticket[K]) is(bit uint32) bool { return t.state.Load()&bit != 0 }
 
 // line is a first-in first-out ring from which any ticket can leave.
 type line[K comparable] struct {
@@ -62,14 +69,14 @@ type lanes[K comparable] struct {
 // Push comes only from Add and Done, so Queue.mu is held too.
 func (l *lanes[K]) Push(t *ticket[K]) {
 	t.live, t.lane = true, background
-	if t.promoted.Load() {
+	if t.is(promoted) {
 		t.lane = urgent
 	}
 	l.lines[t.lane].push(t)
 }
 
 func (l *lanes[K]) Touch(t *ticket[K]) {
-	if t.lane == background && t.promoted.Load() {
+	if t.lane == background && t.is(promoted) {
 		l.lines[background].remove(t)
 		l.Push(t)
 	}
@@ -89,8 +96,10 @@ func (l *lanes[K]) Pop() *ticket[K] {
 	}
 	t := l.lines[from].head.next
 	l.lines[from].remove(t)
-	t.promoted.Store(false)
-	t.servedUrgent.Store(from == urgent)
-	t.syncing.Store(true)
+	if from == urgent {
+		t.state.Store(syncing | syncingUrgent)
+	} else {
+		t.state.Store(syncing)
+	}
 	return t
 }

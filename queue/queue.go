@@ -45,7 +45,7 @@ type Queue[K comparable] struct {
 	stopMetrics func()
 
 	mu      sync.Mutex // held across ready.Add and ready.Done
-	tickets keyMap[K, *ticket[K]]
+	tickets keyMap[K, ticket[K]]
 }
 
 var _ workqueue.TypedRateLimitingInterface[string] = (*Queue[string])(nil)
@@ -61,6 +61,7 @@ func New[K comparable](limiter workqueue.TypedRateLimiter[K], cfg Config) *Queue
 	}
 	stop := make(chan struct{})
 	q := &Queue[K]{
+		tickets:     newKeyMap[K, ticket[K]](),
 		limiter:     limiter,
 		dropTimers:  cfg.DropTimers,
 		countRetry:  newRetryCounter(cfg),
@@ -88,17 +89,17 @@ func (q *Queue[K]) Add(key K) {
 func (q *Queue[K]) makeReady(key K, in lane) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t := q.tickets.get(key)
-	isNew := t == nil
-	if isNew {
-		t = &ticket[K]{key: key}
+	e, added := q.tickets.obtain(key)
+	t := &e.value
+	if added {
+		t.entry = e
 	}
 	if in == urgent {
-		t.promoted.Store(true)
+		t.state.Or(promoted)
 	}
 	q.ready.Add(t)
-	if isNew && t.live { // it is not after a shutdown
-		q.tickets.set(key, t)
+	if !t.live { // the queue is shut down
+		q.tickets.remove(e)
 	}
 }
 
@@ -116,7 +117,7 @@ func (q *Queue[K]) AddRateLimited(key K) {
 func (q *Queue[K]) servedFrom(key K) lane {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t := q.tickets.get(key); t != nil && t.syncing.Load() && t.servedUrgent.Load() {
+	if e := q.tickets.get(key); e != nil && e.value.is(syncingUrgent) {
 		return urgent
 	}
 	return background
@@ -154,21 +155,22 @@ func (q *Queue[K]) Get() (key K, shutdown bool) {
 	if shutdown {
 		return key, true
 	}
-	return t.key, false
+	return t.entry.key, false
 }
 
 // Done ends the sync of key.
 func (q *Queue[K]) Done(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	t := q.tickets.get(key)
-	if t == nil || !t.syncing.Swap(false) {
+	e := q.tickets.get(key)
+	if e == nil || e.value.state.And(promoted)&syncing == 0 {
 		return
 	}
+	t := &e.value
 	t.live = false
 	q.ready.Done(t)
 	if !t.live { // it was not added again during its sync
-		q.tickets.delete(key)
+		q.tickets.remove(e)
 	}
 }
 
