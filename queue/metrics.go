@@ -31,16 +31,21 @@ func (discardingQueue) Add(struct{})       {}
 func (discardingQueue) ShutDown()          {}
 func (discardingQueue) ShuttingDown() bool { return false }
 
-// stoppableClock hands out tickers whose channels close when stop does.
+// metricsClock is the clock that client-go's queue keeps its metrics by.
+type metricsClock struct {
+	clock.WithTicker
+	epoch time.Time
+	stop  <-chan struct{}
+}
+
+// Now reads only the monotonic clock, at half the cost: the metrics are all durations.
+func (c metricsClock) Now() time.Time { return c.epoch.Add(c.Since(c.epoch)) }
+
+// NewTicker returns a ticker whose channel closes when stop does.
 //
 // In client-go v0.34 the goroutine that updates a queue's metrics notices a
 // shutdown only on its next tick, which on a fake clock may never come.
-type stoppableClock struct {
-	clock.WithTicker
-	stop <-chan struct{}
-}
-
-func (c stoppableClock) NewTicker(period time.Duration) clock.Ticker {
+func (c metricsClock) NewTicker(period time.Duration) clock.Ticker {
 	t := stoppableTicker{Ticker: c.WithTicker.NewTicker(period), ticks: make(chan time.Time, 1)}
 	source := t.Ticker.C()
 	go func() {

@@ -70,7 +70,7 @@ func New[K comparable](limiter workqueue.TypedRateLimiter[K], cfg Config) *Queue
 	q.ready = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*ticket[K]]{
 		Name:            cfg.Name,
 		MetricsProvider: cfg.MetricsProvider,
-		Clock:           stoppableClock{cfg.Clock, stop},
+		Clock:           metricsClock{cfg.Clock, cfg.Clock.Now(), stop},
 		Queue:           &lanes[K]{},
 	})
 	q.delays = startDelays(cfg.Clock, q.makeReady)

@@ -31,6 +31,7 @@ type Requeuer[K comparable] interface {
 // by the cancellation of the context that the Policy is given.
 type Policy[K comparable] struct {
 	opts    Options
+	created time.Time
 	history history[K]
 	hint    sync.Once
 }
@@ -42,7 +43,7 @@ func NewPolicy[K comparable](opts Options) (*Policy[K], error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
 	}
-	return &Policy[K]{opts: opts, history: history[K]{clock: opts.Clock}}, nil
+	return &Policy[K]{opts: opts, created: opts.Clock.Now(), history: history[K]{clock: opts.Clock}}, nil
 }
 
 // Apply acts on the result of one sync. Call it from your own worker loop,

@@ -86,17 +86,18 @@ func (p *Policy[K]) serveNext(ctx, syncCtx context.Context, q Queue[K], sync fun
 		return false
 	}
 
-	var start time.Time
-	var took time.Duration
-	if p.opts.Observe != nil {
-		start = p.opts.Clock.Now()
-	}
+	start := p.stopwatch()
 	s := syncSafely(syncCtx, key, sync)
-	if p.opts.Observe != nil {
-		took = p.opts.Clock.Since(start)
-	}
-	p.apply(syncCtx, q, key, s, took)
+	p.apply(syncCtx, q, key, s, p.stopwatch()-start)
 	return true
+}
+
+// stopwatch stands still unless someone observes. Since costs half as much as Now.
+func (p *Policy[K]) stopwatch() time.Duration {
+	if p.opts.Observe == nil {
+		return 0
+	}
+	return p.opts.Clock.Since(p.created)
 }
 
 func syncSafely[K comparable](ctx context.Context, key K, sync func(context.Context, K) Status) (s Status) {
