@@ -47,14 +47,18 @@ func (f *Filler) GVK(obj runtime.Object) (schema.GroupVersionKind, error) {
 // fills what it can, and writes nothing to an object that is already right.
 // Objects from a lister or a handler are shared: use [Filled] for those.
 func (f *Filler) Fill(obj runtime.Object) error {
-	// Nearly every call is for one object of a type with one kind.
-	if t := f.known(obj); t != nil && len(t.kinds) == 1 && !t.isList {
-		if holder := obj.GetObjectKind(); !t.kinds[0].isHeldBy(holder) {
-			t.kinds[0].writeTo(holder)
+	// Nearly every call is for one ordinary object, so that case takes no detour.
+	if !isNil(obj) {
+		if t := f.known(idOf(obj)); t != nil && len(t.kinds) == 1 && !t.isList {
+			if held, ok := obj.GetObjectKind().(*metav1.TypeMeta); ok {
+				if want := &t.kinds[0].typeMeta; *held != *want {
+					*held = *want
+				}
+				return nil
+			}
 		}
-		return nil
 	}
-	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { k.writeTo(obj.GetObjectKind()) })
+	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { obj.GetObjectKind().SetGroupVersionKind(k.gvk) })
 }
 
 // Filled returns obj itself if its kind is right, and otherwise a deep copy

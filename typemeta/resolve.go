@@ -34,14 +34,6 @@ func (k *kind) isHeldBy(holder schema.ObjectKind) bool {
 	return holder.GroupVersionKind() == k.gvk
 }
 
-func (k *kind) writeTo(holder schema.ObjectKind) {
-	if typeMeta, ok := holder.(*metav1.TypeMeta); ok {
-		*typeMeta = k.typeMeta
-		return
-	}
-	holder.SetGroupVersionKind(k.gvk)
-}
-
 // goType is what is known about all objects of one Go type.
 type goType struct {
 	kinds  []kind // empty for a type that can hold any kind
@@ -83,20 +75,20 @@ func isNil(obj runtime.Object) bool {
 	return obj == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
-// known returns nil for a nil object, and for a type that has not been met.
-func (f *Filler) known(obj runtime.Object) *goType {
-	if types := f.types.Load(); types != nil && !isNil(obj) {
-		return (*types)[idOf(obj)]
+// known returns nil for a type that has not been met.
+func (f *Filler) known(id typeID) *goType {
+	if types := f.types.Load(); types != nil {
+		return (*types)[id]
 	}
 	return nil
 }
 
 func (f *Filler) typeOf(obj runtime.Object) (*goType, error) {
-	if t := f.known(obj); t != nil {
-		return t, nil
-	}
 	if isNil(obj) {
 		return nil, errors.New("the object is nil")
+	}
+	if t := f.known(idOf(obj)); t != nil {
+		return t, nil
 	}
 	return f.learn(obj)
 }

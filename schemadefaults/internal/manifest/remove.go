@@ -73,8 +73,10 @@ func (d *Document) Remove(sites []*Site) map[*Site]string {
 
 func subtractUses(n *Node, counts map[*Site]int) {
 	for _, entry := range n.Entries {
-		if _, counted := counts[entry.Site]; counted {
-			counts[entry.Site]--
+		if entry.Site != nil {
+			if _, counted := counts[entry.Site]; counted {
+				counts[entry.Site]--
+			}
 		}
 		subtractUses(entry.Value, counts)
 	}
