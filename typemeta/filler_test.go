@@ -153,8 +153,8 @@ func TestARightObjectIsNeverWrittenTo(t *testing.T) {
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
-			assert.NoError(t, f.Fill(shared))
 			assert.Equal(t, deploymentType, shared.TypeMeta)
+			assert.NoError(t, f.Fill(shared))
 		})
 	}
 	wg.Wait()

@@ -21,7 +21,7 @@ import (
 
 func TestFourHandlersAndAListerAlwaysSeeTheKind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, client := t.Context(), fake.NewSimpleClientset(testkit.Settled("listed")) //nolint:staticcheck // NewClientset would fill the kind itself
+		ctx, client := t.Context(), fake.NewSimpleClientset(testkit.Settled("listed")) // NewClientset would fill the kind itself
 		factory := informers.NewSharedInformerFactoryWithOptions(client, time.Second, informers.WithTransform(typemeta.New(scheme.Scheme).Transform))
 		deployments := factory.Apps().V1().Deployments()
 

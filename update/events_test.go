@@ -118,7 +118,7 @@ func TestFatalPassesClientGosSpamFilterAfterAnyRetries(t *testing.T) {
 		for _, pause := range []time.Duration{time.Millisecond, 5 * time.Second, time.Minute} {
 			t.Run(fmt.Sprint(name, " every ", pause), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
-					ctx, sink := testkit.Silent(t.Context()), fake.NewSimpleClientset().CoreV1().Events(web.Namespace) //nolint:staticcheck // field management is slow, and beside the point
+					ctx, sink := testkit.Silent(t.Context()), fake.NewSimpleClientset().CoreV1().Events(web.Namespace) // field management is slow, and beside the point
 					broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 					defer broadcaster.Shutdown()
 					broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: sink})

@@ -88,13 +88,13 @@ func (p *Policy[K]) decide(ctx context.Context, key K, s Status) decision {
 
 func (p *Policy[K]) report(ctx context.Context, key K, s Status, d decision) {
 	logger := klog.FromContext(ctx)
-	switch {
-	case s.kind == KindNoop:
+	switch s.kind {
+	case KindNoop:
 		// Asking first keeps the arguments from being allocated.
 		if logger := logger.V(4); logger.Enabled() {
 			logger.Info("Sync had nothing to do", "key", key, "message", s.message)
 		}
-	case s.kind == KindSuccess:
+	case KindSuccess:
 		logger.Info("Sync succeeded", "key", key, "reason", s.Reason(), "message", s.message)
 		p.recordEvent(corev1.EventTypeNormal, s)
 		if p.opts.Recorder != nil && s.object == nil {
@@ -102,7 +102,7 @@ func (p *Policy[K]) report(ctx context.Context, key K, s Status, d decision) {
 				logger.Info("No Event was recorded because the Status has no object; name one with Status.For", "key", key)
 			})
 		}
-	default:
+	case KindFatal, KindRecoverable, KindIncomplete:
 		if !d.returned {
 			logFailure(logger.WithValues("key", key, "kind", s.kind.String(), "reason", s.Reason(), "attempts", d.attempts), s, d)
 		}

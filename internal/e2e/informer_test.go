@@ -43,7 +43,7 @@ func resource(gvk schema.GroupVersionKind, namespace string) dynamic.ResourceInt
 }
 
 func TestHandlersAndListersSeeTheKind(t *testing.T) {
-	foo, configMap := samplev1alpha1.SchemeGroupVersion.WithKind("Foo"), corev1.SchemeGroupVersion.WithKind("ConfigMap")
+	foo, configMap := schema.GroupVersion(samplev1alpha1.GroupVersion).WithKind("Foo"), corev1.SchemeGroupVersion.WithKind("ConfigMap")
 	server.Install(t, cluster.Mapping(foo))
 	tests := map[string]struct {
 		kind    schema.GroupVersionKind

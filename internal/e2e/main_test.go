@@ -47,7 +47,7 @@ func newNamespace(t *testing.T) string {
 }
 
 func newScheme() *runtime.Scheme {
-	s, builder := runtime.NewScheme(), runtime.NewSchemeBuilder(scheme.AddToScheme, samplev1alpha1.AddToScheme)
+	s, builder := runtime.NewScheme(), runtime.NewSchemeBuilder(scheme.AddToScheme, samplev1alpha1.Install)
 	return must(s, builder.AddToScheme(s))
 }
 

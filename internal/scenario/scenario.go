@@ -82,7 +82,7 @@ func Fleet(n int, withChildren bool, extra ...runtime.Object) *fake.Clientset {
 			extra = append(extra, testkit.ChildOf(owner))
 		}
 	}
-	return fake.NewSimpleClientset(extra...) //nolint:staticcheck // tracking managed fields is slow, and beside the point
+	return fake.NewSimpleClientset(extra...) // tracking managed fields is slow, and beside the point
 }
 
 // MixedFleet runs 1,000 objects for ten minutes with a 30 s resync: 700 need

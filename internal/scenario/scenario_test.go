@@ -186,11 +186,13 @@ func TestStatusWritesDoNotDefeatTheBackoff(t *testing.T) {
 			d.ResourceVersion = fmt.Sprint(j.Total() + 1)
 			d.Status.Conditions = []appsv1.DeploymentCondition{{Message: fmt.Sprint("attempt ", j.Total())}}
 			_, err := client.AppsV1().Deployments(d.Namespace).UpdateStatus(ctx, d, metav1.UpdateOptions{})
-			assert.NoError(t, err)
-			return update.Recoverable(errors.New("down"))
+			return update.Recoverable(errors.Join(errors.New("down"), err))
 		}}.Start(t)
 
 		j.during(10 * time.Second)
+		written, err := client.AppsV1().Deployments(behind.Namespace).Get(t.Context(), behind.Name, metav1.GetOptions{})
+		require.NoError(t, err)
+		assert.Equal(t, "attempt 4", written.Status.Conditions[0].Message)
 		assert.Equal(t, []int{1, 1, 0, 1, 0, 0, 0, 1}, j.PerSecond())
 	})
 }
