@@ -35,6 +35,17 @@ const (
 	small, large = 10_000, 100_000
 )
 
+// inBatches returns the CPU for each of 100,000 items, done n at a time. A
+// single small batch would end before its garbage was collected, and so look
+// cheaper than it is.
+func inBatches(n int, batch func()) float64 {
+	return cpuPer(large, func() {
+		for range large / n {
+			batch()
+		}
+	})
+}
+
 // Every queue here has a name, and so reports to the Prometheus metrics that
 // controller-runtime installs as the global provider.
 type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -97,13 +108,13 @@ func noopSyncs(run runner, n int) func() float64 {
 		started, finished := make(chan requestQueue), make(chan struct{})
 		running.Go(func() {
 			run(ctx, started, func() {
-				if syncs.Add(1) == int64(n) {
-					close(finished)
+				if syncs.Add(1)%int64(n) == 0 {
+					finished <- struct{}{}
 				}
 			})
 		})
 		q := <-started
-		return cpuPer(n, func() {
+		return inBatches(n, func() {
 			for _, key := range keys {
 				q.Add(key)
 			}
@@ -127,9 +138,9 @@ func TestAddAfter(t *testing.T) {
 	addAfter := func(newQueue func() requestQueue, n int) func() float64 {
 		keys := requests(n)
 		return func() float64 {
-			q := newQueue()
-			defer q.ShutDown()
-			return cpuPer(n, func() {
+			return inBatches(n, func() {
+				q := newQueue()
+				defer q.ShutDown()
 				for i, key := range keys {
 					q.AddAfter(key, time.Hour+time.Duration(i*7919%n)*time.Millisecond)
 				}
@@ -159,10 +170,10 @@ func TestInitialList(t *testing.T) {
 			objects[i] = testkit.Settled(testkit.Name(i))
 		}
 		return func() float64 {
-			q := queue.New[cache.ObjectName](nil, queue.Config{Name: "ours"})
-			defer q.ShutDown()
-			e := must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: time.Hour}))
-			return cpuPer(n, func() {
+			return inBatches(n, func() {
+				q := queue.New[cache.ObjectName](nil, queue.Config{Name: "ours"})
+				defer q.ShutDown()
+				e := must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: time.Hour}))
 				for _, obj := range objects {
 					e.OnAdd(obj, true)
 				}

@@ -52,7 +52,7 @@ func usageOf(t *testing.T, command ...string) (output []byte, cpu, rss float64) 
 func TestStrip(t *testing.T) {
 	plain, chart := largestCRDs(t)
 	compareWithYq(t, "the largest plain CRD", plain)
-	compareWithYq(t, "the largest chart's CRD", chart)
+	compareWithYq(t, "the largest Helm CRD", chart)
 }
 
 func compareWithYq(t *testing.T, name string, crd []byte) {
