@@ -58,7 +58,7 @@ func (f *Filler) Fill(obj runtime.Object) error {
 			}
 		}
 	}
-	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { obj.GetObjectKind().SetGroupVersionKind(k.gvk) })
+	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { k.writeTo(obj.GetObjectKind()) })
 }
 
 // Filled returns obj itself if its kind is right, and otherwise a deep copy

@@ -34,6 +34,14 @@ func (k *kind) isHeldBy(holder schema.ObjectKind) bool {
 	return holder.GroupVersionKind() == k.gvk
 }
 
+func (k *kind) writeTo(holder schema.ObjectKind) {
+	if typeMeta, ok := holder.(*metav1.TypeMeta); ok {
+		*typeMeta = k.typeMeta
+		return
+	}
+	holder.SetGroupVersionKind(k.gvk)
+}
+
 // goType is what is known about all objects of one Go type.
 type goType struct {
 	kinds  []kind // empty for a type that can hold any kind
