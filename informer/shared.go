@@ -29,8 +29,7 @@ type shared struct {
 	finished  chan struct{}
 
 	mu            sync.Mutex
-	started       bool
-	cancel        context.CancelFunc
+	cancel        context.CancelFunc  // nil until the start
 	chain         cache.TransformFunc // fixed at the start
 	added         []cache.TransformFunc
 	registrations map[cache.ResourceEventHandlerRegistration]struct{}
@@ -76,7 +75,7 @@ func (s *shared) SetTransform(transform cache.TransformFunc) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.started {
+	if s.cancel != nil {
 		err := fmt.Errorf("informer: set transform on %s: it has already started", s.source.id)
 		// Logged as well, because a generated factory drops the error.
 		klog.Background().Error(err, "A transform will not run; plant the informer before it starts")
@@ -105,10 +104,10 @@ func (s *shared) RunWithContext(ctx context.Context) {
 func (s *shared) start(ctx context.Context) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.started || s.IsStopped() {
+	if s.cancel != nil || s.IsStopped() {
 		return false
 	}
-	s.started, s.chain = true, Chain(append(s.added, s.transform)...)
+	s.chain = Chain(append(s.added, s.transform)...)
 	ctx, s.cancel = context.WithCancel(ctx)
 	s.running.Go(func() {
 		defer close(s.finished)
@@ -130,7 +129,7 @@ func (s *shared) stop() {
 		return
 	}
 	close(s.stopping)
-	if s.started {
+	if s.cancel != nil {
 		s.cancel()
 	}
 }

@@ -38,6 +38,9 @@ const (
 
 func (t *ticket[K]) is(bit uint32) bool { return t.state.Load()&bit != 0 }
 
+// endSync reports whether a worker had the key. A promotion outlasts the sync.
+func (t *ticket[K]) endSync() bool { return t.state.And(promoted)&syncing != 0 }
+
 // line is a first-in first-out ring from which any ticket can leave.
 type line[K comparable] struct {
 	head ticket[K]

@@ -163,7 +163,7 @@ func (q *Queue[K]) Done(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	e := q.tickets.get(key)
-	if e == nil || e.value.state.And(promoted)&syncing == 0 {
+	if e == nil || !e.value.endSync() {
 		return
 	}
 	t := &e.value
