@@ -59,13 +59,6 @@ func newFactory(t testing.TB, opts informer.Options) *informer.Factory {
 	return f
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func start(t *testing.T, f *informer.Factory) {
 	t.Helper()
 	f.Start(testkit.Silent(t.Context()))
@@ -95,14 +88,14 @@ type eventLog struct {
 
 func listen(inf cache.SharedIndexInformer) *eventLog {
 	l := &eventLog{}
-	must(inf.AddEventHandler(l))
+	testkit.Must(inf.AddEventHandler(l))
 	return l
 }
 
 func (l *eventLog) note(event string, obj any) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.events = append(l.events, event+" "+must(cache.DeletionHandlingObjectToName(obj)).Name)
+	l.events = append(l.events, event+" "+testkit.Must(cache.DeletionHandlingObjectToName(obj)).Name)
 }
 
 func (l *eventLog) OnAdd(obj any, _ bool) { l.note("add", obj) }

@@ -36,9 +36,9 @@ func TestWaitForSyncNamesEachKindAndWrapsItsCause(t *testing.T) {
 		client, widgets, f := fake.NewClientset(configMap("shop", "a")), widgetClient(), newFactory(t, informer.Options{})
 		newOutage(&client.Fake, "secrets", errForbidden, "list", "watch")
 		newOutage(&widgets.Fake, "widgets", errNotFound, "list", "watch")
-		healthy := listen(must(informer.For(f, client.CoreV1().ConfigMaps)))
-		must(informer.For(f, client.CoreV1().Secrets))
-		must(informer.ForDynamic(f, widgets, widgetMapping))
+		healthy := listen(testkit.Must(informer.For(f, client.CoreV1().ConfigMaps)))
+		testkit.Must(informer.For(f, client.CoreV1().Secrets))
+		testkit.Must(informer.ForDynamic(f, widgets, widgetMapping))
 		require.ErrorContains(t, f.WaitForSync(t.Context()), "call Start first")
 		require.ErrorContains(t, f.Check(), "call Start first")
 
@@ -63,7 +63,7 @@ func TestWaitForSyncNamesAFailingTransform(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broken := errors.New("broken")
 		f := newFactory(t, informer.Options{Transform: func(any) (any, error) { return nil, broken }})
-		must(informer.For(f, newScripted(1).in))
+		testkit.Must(informer.For(f, newScripted(1).in))
 		f.Start(testkit.Silent(t.Context()))
 		err := waitForSync(t, f)
 		require.ErrorIs(t, err, broken)
@@ -76,9 +76,9 @@ func TestWaitForSyncCoversALateKindAndItsSlowHandler(t *testing.T) {
 		f, began := newFactory(t, informer.Options{}), time.Now()
 		start(t, f)
 
-		inf := must(informer.For(f, newScripted(3).in))
-		must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(10 * time.Second) }}))
-		removed := must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(15 * time.Second) }}))
+		inf := testkit.Must(informer.For(f, newScripted(3).in))
+		testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(10 * time.Second) }}))
+		removed := testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(15 * time.Second) }}))
 		require.NoError(t, inf.RemoveEventHandler(removed))
 
 		require.NoError(t, waitForSync(t, f))
@@ -93,7 +93,7 @@ func TestAnOptionalKindComesAndGoes(t *testing.T) {
 		client.refusal.Store(&absent)
 		client.streams = true
 		f := newFactory(t, informer.Options{Kinds: kindOptions{configMapKind: {Optional: true}}})
-		events := listen(must(informer.For(f, client.in)))
+		events := listen(testkit.Must(informer.For(f, client.in)))
 		f.Start(log.In(t.Context()))
 		require.NoError(t, waitForSync(t, f))
 		pass(time.Hour)
@@ -127,7 +127,7 @@ func TestCheckFollowsTheWatch(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				client, f := newScripted(1), newFactory(t, informer.Options{})
 				client.streams = streams
-				must(informer.For(f, client.in))
+				testkit.Must(informer.For(f, client.in))
 				start(t, f)
 				pass(time.Minute)
 				client.events <- watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("old").ErrStatus}
@@ -153,7 +153,7 @@ func TestCheckFailsSteadilyWhenOnlyTheWatchIsForbidden(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f := fake.NewClientset(), newFactory(t, informer.Options{})
 		denial := newOutage(&client.Fake, "secrets", errForbidden, "watch")
-		must(informer.For(f, client.CoreV1().Secrets))
+		testkit.Must(informer.For(f, client.CoreV1().Secrets))
 		start(t, f)
 		for range 100 {
 			require.ErrorContains(t, f.Check(), "Secret v1: cannot watch: secrets is forbidden")
@@ -169,8 +169,8 @@ func TestAKindStopsAfterItsLastHolderAndCanReturn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := newScripted(1)
 		// No Shutdown: synctest fails the test if Release leaves a goroutine.
-		f := must(informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: time.Minute}}))
-		first, second := must(informer.For(f, client.in)), must(informer.For(f, client.in))
+		f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: time.Minute}}))
+		first, second := testkit.Must(informer.For(f, client.in)), testkit.Must(informer.For(f, client.in))
 		require.Same(t, first, second)
 		listen(first)
 		f.Start(testkit.Silent(context.Background()))
@@ -183,7 +183,7 @@ func TestAKindStopsAfterItsLastHolderAndCanReturn(t *testing.T) {
 		_, err := second.AddEventHandler(&eventLog{})
 		require.ErrorContains(t, err, "has stopped")
 
-		third := must(informer.For(f, client.in))
+		third := testkit.Must(informer.For(f, client.in))
 		events := listen(third)
 		f.Release(second)
 		f.Release(nil)
@@ -196,7 +196,7 @@ func TestAKindStopsAfterItsLastHolderAndCanReturn(t *testing.T) {
 func TestShutdownWaitsForHandlersAndIsFinal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f, began := newScripted(1), newFactory(t, informer.Options{}), time.Now()
-		must(must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(time.Hour) }}))
+		testkit.Must(testkit.Must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(time.Hour) }}))
 		f.Start(testkit.Silent(context.Background()))
 		time.AfterFunc(time.Second, f.Shutdown)
 
@@ -243,7 +243,7 @@ func TestShutdownDoesNotWaitForAServerInTrouble(t *testing.T) {
 				}
 				client.answer.Store(&answer)
 			}
-			must(informer.For(f, client.in))
+			testkit.Must(informer.For(f, client.in))
 			f.Start(testkit.Silent(t.Context()))
 			require.ErrorContains(t, waitForSync(t, f), tt.cause.Error())
 			assert.Less(t, client.watches.Load(), int32(10), "it backs off")
@@ -258,7 +258,7 @@ func TestShutdownDoesNotWaitForAServerInTrouble(t *testing.T) {
 func TestCheckFailsWhenTheServerGoesSilent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f := &answering{scripted: newScripted(0)}, newFactory(t, informer.Options{})
-		must(informer.For(f, client.in))
+		testkit.Must(informer.For(f, client.in))
 		start(t, f)
 		timesOut := func() (watch.Interface, error) {
 			time.Sleep(30 * time.Second)
@@ -280,7 +280,7 @@ func TestCheckFailsWhileATransformRefusesEveryRelist(t *testing.T) {
 		f := newFactory(t, informer.Options{Transform: func(obj any) (any, error) {
 			return obj, map[bool]error{true: broken}[refusing.Load()]
 		}})
-		must(informer.For(f, client.in))
+		testkit.Must(informer.For(f, client.in))
 		start(t, f)
 
 		refusing.Store(true)
@@ -299,9 +299,9 @@ func TestAnInformerThatAnotherFactoryStoppedIsNotHandedOut(t *testing.T) {
 		client, f := newScripted(1), newFactory(t, informer.Options{})
 		ctx, cancel := context.WithTimeout(testkit.Silent(t.Context()), time.Second)
 		defer cancel()
-		must(informer.For(f, client.in)).RunWithContext(ctx)
+		testkit.Must(informer.For(f, client.in)).RunWithContext(ctx)
 
-		again := must(informer.For(f, client.in))
+		again := testkit.Must(informer.For(f, client.in))
 		start(t, f)
 		assert.False(t, again.IsStopped())
 	})
@@ -312,7 +312,7 @@ func TestAPlantedInformerRunsOnceWhicheverFactoryStarts(t *testing.T) {
 		for _, added := range []cache.TransformFunc{nil, mark("generated")} {
 			synctest.Test(t, func(t *testing.T) {
 				client, f := fake.NewClientset(configMap("shop", "a")), newFactory(t, informer.Options{Transform: mark("factory")})
-				ours := must(informer.For(f, client.CoreV1().ConfigMaps))
+				ours := testkit.Must(informer.For(f, client.CoreV1().ConfigMaps))
 				generated := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(added))
 				generated.InformerFor(&corev1.ConfigMap{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return ours })
 				accessor := generated.Core().V1().ConfigMaps()
@@ -324,13 +324,13 @@ func TestAPlantedInformerRunsOnceWhicheverFactoryStarts(t *testing.T) {
 				}
 				start(t, f)
 				generated.Start(t.Context().Done())
-				must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "b"), metav1.CreateOptions{}))
+				testkit.Must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "b"), metav1.CreateOptions{}))
 				synctest.Wait()
 
 				assert.Equal(t, []string{"add a", "add b"}, events.take())
 				assert.Len(t, client.Actions(), 3, "one list, one watch, and the create")
 				want := map[bool][]string{true: {"factory"}, false: {"generated", "factory"}}[added == nil]
-				assert.Equal(t, want, must(accessor.Lister().ConfigMaps("shop").Get("a")).Finalizers)
+				assert.Equal(t, want, testkit.Must(accessor.Lister().ConfigMaps("shop").Get("a")).Finalizers)
 				require.ErrorContains(t, ours.SetTransform(mark("late")), "already started")
 
 				f.Release(accessor.Informer())

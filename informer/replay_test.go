@@ -26,7 +26,7 @@ import (
 func resyncing(t *testing.T, client *scripted, period time.Duration, onUpdate func(old, obj any)) {
 	t.Helper()
 	f := newFactory(t, informer.Options{Resync: informer.Resync{Default: period}})
-	must(must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: onUpdate}))
+	testkit.Must(testkit.Must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: onUpdate}))
 	start(t, f)
 }
 
@@ -78,7 +78,7 @@ func TestReplaysStayInOrderWithRealEvents(t *testing.T) {
 				time.Sleep(time.Duration(pauses.IntN(60)) * time.Millisecond) // the store runs ahead
 				busy.Store(false)
 			}
-			must(must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{
+			testkit.Must(testkit.Must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{
 				AddFunc:    func(obj any) { handle(nil, obj, obj.(*corev1.ConfigMap).Name) },
 				UpdateFunc: func(old, obj any) { handle(old, obj, obj.(*corev1.ConfigMap).Name) },
 				DeleteFunc: func(old any) { handle(old, nil, old.(*corev1.ConfigMap).Name) },
@@ -134,11 +134,11 @@ func TestAHandlersOwnPeriodIsHonoured(t *testing.T) {
 	for _, kindPeriod := range []time.Duration{0, 10 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFactory(t, informer.Options{Resync: informer.Resync{Default: kindPeriod}})
-			inf := must(informer.For(f, newScripted(1).in))
+			inf := testkit.Must(informer.For(f, newScripted(1).in))
 			start(t, f)
 			logs := map[time.Duration]*eventLog{0: {}, time.Millisecond: {}, 4 * time.Second: {}, 25 * time.Second: {}}
 			for period, log := range logs {
-				must(inf.AddEventHandlerWithResyncPeriod(log, period))
+				testkit.Must(inf.AddEventHandlerWithResyncPeriod(log, period))
 			}
 			_, err := inf.AddEventHandlerWithResyncPeriod(&eventLog{}, -time.Second)
 			require.ErrorContains(t, err, "the period is -1s")
@@ -154,10 +154,10 @@ func TestAHandlersOwnPeriodIsHonoured(t *testing.T) {
 func TestARemovedHandlerGetsNoMoreReplays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFactory(t, informer.Options{Resync: informer.Resync{Default: time.Minute}})
-		inf := must(informer.For(f, newScripted(10).in))
+		inf := testkit.Must(informer.For(f, newScripted(10).in))
 		var calls atomic.Int32
 		var registration cache.ResourceEventHandlerRegistration
-		registration = must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) {
+		registration = testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) {
 			calls.Add(1)
 			assert.NoError(t, inf.RemoveEventHandler(registration))
 		}}))
@@ -175,13 +175,13 @@ func TestARemovedHandlerGetsNoMoreReplays(t *testing.T) {
 func TestAHandlerWithoutResyncGetsAFakesUpdates(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f := fake.NewClientset(configMap("shop", "a")), newFactory(t, informer.Options{Resync: informer.Resync{Default: time.Second}})
-		inf, events := must(informer.For(f, client.CoreV1().ConfigMaps)), &eventLog{}
-		must(inf.AddEventHandlerWithResyncPeriod(events, 0))
+		inf, events := testkit.Must(informer.For(f, client.CoreV1().ConfigMaps)), &eventLog{}
+		testkit.Must(inf.AddEventHandlerWithResyncPeriod(events, 0))
 		other := listen(inf)
 		start(t, f)
 		pass(time.Minute)
 
-		must(client.CoreV1().ConfigMaps("shop").Update(t.Context(), configMap("shop", "a"), metav1.UpdateOptions{}))
+		testkit.Must(client.CoreV1().ConfigMaps("shop").Update(t.Context(), configMap("shop", "a"), metav1.UpdateOptions{}))
 		synctest.Wait()
 
 		assert.Equal(t, []string{"add a", "update a"}, events.take())

@@ -28,6 +28,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/informer"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
 )
 
 func widget(namespace, name string) *unstructured.Unstructured {
@@ -67,9 +68,9 @@ func TestEveryFormObeysTheSameSettings(t *testing.T) {
 			}},
 		})
 		forms := map[*clienttesting.Fake]cache.SharedIndexInformer{
-			&typedClient.Fake:    must(informer.For(f, typedClient.CoreV1().ConfigMaps)),
-			&dynamicClient.Fake:  must(informer.ForDynamic(f, dynamicClient, mapping)),
-			&metadataClient.Fake: must(informer.ForMetadata(f, metadataClient, mapping)),
+			&typedClient.Fake:    testkit.Must(informer.For(f, typedClient.CoreV1().ConfigMaps)),
+			&dynamicClient.Fake:  testkit.Must(informer.ForDynamic(f, dynamicClient, mapping)),
+			&metadataClient.Fake: testkit.Must(informer.ForMetadata(f, metadataClient, mapping)),
 		}
 		logs := map[*clienttesting.Fake]*eventLog{}
 		for client, inf := range forms {
@@ -79,7 +80,7 @@ func TestEveryFormObeysTheSameSettings(t *testing.T) {
 		pass(time.Minute)
 
 		for client, inf := range forms {
-			cached := must(inf.GetIndexer().ByIndex(cache.NamespaceIndex, "shop"))
+			cached := testkit.Must(inf.GetIndexer().ByIndex(cache.NamespaceIndex, "shop"))
 			require.Len(t, cached, 1)
 			assert.Equal(t, []string{"kind", "factory"}, cached[0].(metav1.Object).GetFinalizers())
 			assert.Equal(t, []string{"add a", "resync a"}, logs[client].take())
@@ -109,20 +110,20 @@ func TestNamespaces(t *testing.T) {
 		client := fake.NewClientset(configMap("shop", "a"), configMap("other", "b"), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
 			&corev1.Secret{ObjectMeta: configMap("other", "c").ObjectMeta})
 		f := newFactory(t, informer.Options{Namespace: "shop", Kinds: kindOptions{{Kind: "Secret"}: {Namespace: "*"}, {Kind: "Namespace"}: {Namespace: "shop"}}})
-		configMaps, secrets := must(informer.For(f, client.CoreV1().ConfigMaps)), must(informer.For(f, client.CoreV1().Secrets))
-		nodes := must(informer.ForCluster(f, client.CoreV1().Nodes))
+		configMaps, secrets := testkit.Must(informer.For(f, client.CoreV1().ConfigMaps)), testkit.Must(informer.For(f, client.CoreV1().Secrets))
+		nodes := testkit.Must(informer.ForCluster(f, client.CoreV1().Nodes))
 		_, err := informer.ForCluster(f, client.CoreV1().Namespaces)
 		require.ErrorContains(t, err, `Namespace is "shop", but the kind is cluster-scoped`)
 		start(t, f)
 
 		assert.Equal(t, []string{"shop/a"}, configMaps.GetStore().ListKeys())
 		assert.Equal(t, []string{"n"}, nodes.GetStore().ListKeys())
-		assert.Len(t, must(corelisters.NewSecretLister(secrets.GetIndexer()).Secrets("other").List(labels.Everything())), 1)
+		assert.Len(t, testkit.Must(corelisters.NewSecretLister(secrets.GetIndexer()).Secrets("other").List(labels.Everything())), 1)
 	})
 }
 
 func TestBadRequestsAreErrors(t *testing.T) {
-	client, f := fake.NewClientset(), must(informer.NewFactory(runtime.NewScheme(), informer.Options{}))
+	client, f := fake.NewClientset(), testkit.Must(informer.NewFactory(runtime.NewScheme(), informer.Options{}))
 	_, err := informer.For(f, client.CoreV1().Pods)
 	require.ErrorContains(t, err, "add it to the factory's scheme")
 	_, err = informer.For(f, (func(string) typedcorev1.PodInterface)(nil))
@@ -137,7 +138,7 @@ func TestAWrappedFakeSyncs(t *testing.T) {
 	type wrapped struct{ typedcorev1.ConfigMapInterface }
 	synctest.Test(t, func(t *testing.T) {
 		client, f := fake.NewClientset(configMap("shop", "a")), newFactory(t, informer.Options{})
-		inf := must(informer.For(f, func(namespace string) wrapped { return wrapped{client.CoreV1().ConfigMaps(namespace)} }))
+		inf := testkit.Must(informer.For(f, func(namespace string) wrapped { return wrapped{client.CoreV1().ConfigMaps(namespace)} }))
 		start(t, f)
 		assert.Equal(t, []string{"shop/a"}, inf.GetStore().ListKeys())
 	})
@@ -146,10 +147,10 @@ func TestAWrappedFakeSyncs(t *testing.T) {
 func TestAnObjectCreatedRightAfterTheSyncIsSeen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f := fake.NewClientset(), newFactory(t, informer.Options{})
-		events := listen(must(informer.For(f, func(namespace string) slowWatch { return slowWatch{client.CoreV1().ConfigMaps(namespace)} })))
+		events := listen(testkit.Must(informer.For(f, func(namespace string) slowWatch { return slowWatch{client.CoreV1().ConfigMaps(namespace)} })))
 		start(t, f)
 
-		must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "a"), metav1.CreateOptions{}))
+		testkit.Must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "a"), metav1.CreateOptions{}))
 		pass(time.Minute)
 
 		assert.Equal(t, []string{"add a"}, events.take())

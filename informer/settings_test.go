@@ -99,7 +99,7 @@ func TestNewFactoryRefusesWhatCannotWork(t *testing.T) {
 
 	custom := runtime.NewScheme()
 	custom.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Service"}, &corev1.Service{})
-	must(informer.NewFactory(custom, named("Service")))
+	testkit.Must(informer.NewFactory(custom, named("Service")))
 	newFactory(t, named("Service.serving.example.com"))
 	newFactory(t, with(informer.KindOptions{Labels: labels.Everything(), Fields: fields.Everything()}))
 }
@@ -111,7 +111,7 @@ func TestANameThatNoInformerUsesIsLoggedOnce(t *testing.T) {
 			Resync: informer.Resync{Kinds: periods{{Group: "apps", Kind: "*"}: 0, {Group: "example.com", Kind: "Wigdet"}: 0}},
 			Kinds:  kindOptions{{Group: "apps", Kind: " deployment "}: {}, configMapKind: {}},
 		})
-		must(informer.For(f, fake.NewClientset().AppsV1().Deployments))
+		testkit.Must(informer.For(f, fake.NewClientset().AppsV1().Deployments))
 		f.Start(t.Context())
 		require.NoError(t, f.WaitForSync(log.In(t.Context())))
 		require.NoError(t, f.WaitForSync(log.In(t.Context())))

@@ -38,22 +38,22 @@ func TestChainRunsInOrderAndStopsAtAnError(t *testing.T) {
 
 	require.ErrorIs(t, err, broken)
 	assert.Equal(t, []string{"a", "b"}, obj.Finalizers)
-	assert.Same(t, obj, must(informer.Chain()(obj)))
+	assert.Same(t, obj, testkit.Must(informer.Chain()(obj)))
 }
 
 func TestStripManagedFields(t *testing.T) {
 	for _, obj := range []metav1.Object{configMap("shop", "a"), widget("shop", "a"), &metav1.PartialObjectMetadata{}} {
 		want := obj.(runtime.Object).DeepCopyObject()
 		obj.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: "kubectl"}})
-		assert.Equal(t, want, must(informer.StripManagedFields(obj)))
+		assert.Equal(t, want, testkit.Must(informer.StripManagedFields(obj)))
 
 		var again sync.WaitGroup // a second write would be a race
 		for range 2 {
-			again.Go(func() { must(informer.StripManagedFields(obj)) })
+			again.Go(func() { testkit.Must(informer.StripManagedFields(obj)) })
 		}
 		again.Wait()
 	}
-	assert.Equal(t, cache.DeletedFinalStateUnknown{Key: "a"}, must(informer.StripManagedFields(cache.DeletedFinalStateUnknown{Key: "a"})))
+	assert.Equal(t, cache.DeletedFinalStateUnknown{Key: "a"}, testkit.Must(informer.StripManagedFields(cache.DeletedFinalStateUnknown{Key: "a"})))
 }
 
 func TestTheFactoryTransformsEachObjectOnceUnderWatchList(t *testing.T) {
@@ -61,7 +61,7 @@ func TestTheFactoryTransformsEachObjectOnceUnderWatchList(t *testing.T) {
 		client := newScripted(3)
 		client.streams = true
 		f := newFactory(t, informer.Options{Transform: informer.Chain(mark("once"), informer.Compact())})
-		inf := must(informer.For(f, client.in))
+		inf := testkit.Must(informer.For(f, client.in))
 		start(t, f)
 		client.events <- watch.Event{Type: watch.Added, Object: configMap("shop", "late")}
 		synctest.Wait()
@@ -87,7 +87,7 @@ func TestCompactLeavesEveryObjectEqual(t *testing.T) {
 	compact, filler := informer.Compact(), fuzzer.FuzzerFor(metafuzzer.Funcs, rand.NewSource(1), scheme.Codecs)
 	var outputs, wanted []any
 	for _, gvk := range slices.Repeat(kinds, 3) {
-		typed := must(scheme.Scheme.New(gvk))
+		typed := testkit.Must(scheme.Scheme.New(gvk))
 		filler.Fill(typed)
 		objects := []runtime.Object{typed}
 		if content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed); err == nil {
@@ -95,8 +95,8 @@ func TestCompactLeavesEveryObjectEqual(t *testing.T) {
 		}
 		for _, obj := range objects {
 			want := obj.DeepCopyObject()
-			first := must(compact(obj))
-			outputs = append(outputs, obj, first, must(compact(first)), must(compact(obj.DeepCopyObject())))
+			first := testkit.Must(compact(obj))
+			outputs = append(outputs, obj, first, testkit.Must(compact(first)), testkit.Must(compact(obj.DeepCopyObject())))
 			wanted = append(wanted, want, want, want, want)
 		}
 	}
@@ -113,17 +113,17 @@ func TestCompactKeepsWhatOnlyLooksAlikeApart(t *testing.T) {
 		map[string]any(nil), map[string]any{}, map[string]any{"a": nil}, map[string]any{"a": "b"}, map[string]any{"b": "a"}, []byte{}, (*int)(nil),
 	} {
 		obj := &unstructured.Unstructured{Object: map[string]any{"value": value}}
-		assert.Equal(t, obj, must(compact(obj)))
+		assert.Equal(t, obj, testkit.Must(compact(obj)))
 	}
 	for _, other := range []any{nil, "text", (*corev1.Pod)(nil), cache.DeletedFinalStateUnknown{Key: "a"}} {
-		assert.Equal(t, other, must(compact(other)))
+		assert.Equal(t, other, testkit.Must(compact(other)))
 	}
 }
 
 func TestAnAppendToACompactedSliceDoesNotReachOtherObjects(t *testing.T) {
 	obj := configMap("shop", "a")
 	obj.Finalizers = append(make([]string, 0, 10), "a")
-	assert.Equal(t, 1, cap(must(informer.Compact()(obj)).(*corev1.ConfigMap).Finalizers))
+	assert.Equal(t, 1, cap(testkit.Must(informer.Compact()(obj)).(*corev1.ConfigMap).Finalizers))
 }
 
 func TestCompactStaysBoundedUnderChurn(t *testing.T) {
@@ -133,7 +133,7 @@ func TestCompactStaysBoundedUnderChurn(t *testing.T) {
 		for i := range 100_000 / (1 + size/1000) {
 			obj := configMap("shop", testkit.Name(i))
 			obj.Data = map[string]string{"value": fmt.Sprint(i, padding)}
-			must(compact(obj))
+			testkit.Must(compact(obj))
 		}
 		assert.Less(t, testkit.Heap()-before, int64(17<<20))
 		goruntime.KeepAlive(compact)
@@ -153,7 +153,7 @@ func TestCompactIsRaceFreeBesideReaders(t *testing.T) {
 		inf := cache.NewSharedInformer(&cache.ListWatch{WatchFuncWithContext: client.Watch}, &corev1.ConfigMap{}, time.Hour)
 		require.NoError(t, inf.SetTransform(informer.Chain(informer.StripManagedFields, informer.Compact())))
 		for range 4 {
-			must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, obj any) { assert.Equal(t, old, obj) }}))
+			testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, obj any) { assert.Equal(t, old, obj) }}))
 		}
 		go inf.RunWithContext(testkit.Silent(t.Context()))
 
@@ -163,7 +163,7 @@ func TestCompactIsRaceFreeBesideReaders(t *testing.T) {
 			go func() {
 				for range 20 {
 					time.Sleep(100 * time.Millisecond)
-					must(json.Marshal(inf.GetStore().List()))
+					testkit.Must(json.Marshal(inf.GetStore().List()))
 				}
 			}()
 		}
@@ -178,23 +178,23 @@ func TestCompactedPodsTakeAThirdOfTheHeap(t *testing.T) {
 	pods, sample := fake.NewClientset().CoreV1().Pods(testkit.Namespace), testkit.Pod(0, 0)
 	status := sample.Status
 	sample.Status = corev1.PodStatus{}
-	sample = must(pods.Create(t.Context(), sample, metav1.CreateOptions{FieldManager: "kube-controller-manager"}))
+	sample = testkit.Must(pods.Create(t.Context(), sample, metav1.CreateOptions{FieldManager: "kube-controller-manager"}))
 	sample.Status = status
-	sample = must(pods.UpdateStatus(t.Context(), sample, metav1.UpdateOptions{FieldManager: "kubelet"}))
+	sample = testkit.Must(pods.UpdateStatus(t.Context(), sample, metav1.UpdateOptions{FieldManager: "kubelet"}))
 	require.Len(t, sample.ManagedFields, 2)
 
 	var wire [][]byte
 	for _, i := range rand.New(rand.NewSource(1)).Perm(10_000) {
 		pod := testkit.Pod(i%500, i)
 		pod.UID, pod.ResourceVersion, pod.ManagedFields = testkit.UID("pod", i), fmt.Sprint(1_000_000+i), sample.ManagedFields
-		wire = append(wire, must(pod.Marshal()))
+		wire = append(wire, testkit.Must(pod.Marshal()))
 	}
 	heapWith := func(transforms ...cache.TransformFunc) int64 {
 		transform, cached, before := informer.Chain(transforms...), make([]any, len(wire)), testkit.Heap()
 		for i, data := range wire {
 			pod := &corev1.Pod{}
 			require.NoError(t, pod.Unmarshal(data))
-			cached[i] = must(transform(pod))
+			cached[i] = testkit.Must(transform(pod))
 		}
 		defer goruntime.KeepAlive([]any{transform, cached, wire})
 		return testkit.Heap() - before

@@ -41,17 +41,17 @@ func TestAnOverlongFatalArrivesAfterAThousandRetries(t *testing.T) {
 	} {
 		t.Run(api, func(t *testing.T) {
 			ctx, namespace := testkit.Silent(t.Context()), newNamespace(t)
-			obj := must(client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, metav1.CreateOptions{}))
-			policy := must(update.NewPolicy[string](update.Options{Recorder: newRecorder(t)}))
+			obj := testkit.Must(client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, metav1.CreateOptions{}))
+			policy := testkit.Must(update.NewPolicy[string](update.Options{Recorder: newRecorder(t)}))
 
 			for i := range 1000 {
 				_, err := policy.Result(ctx, "web", update.Recoverable(fmt.Errorf("request %d failed", i)).For(obj))
 				require.Error(t, err)
 			}
-			must(policy.Result(ctx, "web", update.Fatal(errors.New("45% %s"+strings.Repeat("世", 2000))).For(obj)))
+			testkit.Must(policy.Result(ctx, "web", update.Fatal(errors.New("45% %s"+strings.Repeat("世", 2000))).For(obj)))
 
 			eventually(t, func(t *assert.CollectT) {
-				stored := must(client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=SyncFatalError"})).Items
+				stored := testkit.Must(client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=SyncFatalError"})).Items
 				require.Len(t, stored, 1)
 				assert.Equal(t, "45% %s"+strings.Repeat("世", 339), stored[0].Message)
 			})

@@ -35,7 +35,7 @@ func create(t *testing.T, gvk schema.GroupVersionKind, namespace, name string, l
 	obj.SetGroupVersionKind(gvk)
 	obj.SetName(name)
 	obj.SetLabels(labels)
-	must(resource(gvk, namespace).Create(t.Context(), obj, metav1.CreateOptions{}))
+	testkit.Must(resource(gvk, namespace).Create(t.Context(), obj, metav1.CreateOptions{}))
 }
 
 func resource(gvk schema.GroupVersionKind, namespace string) dynamic.ResourceInterface {
@@ -64,20 +64,20 @@ func TestHandlersAndListersSeeTheKind(t *testing.T) {
 			namespace, seen := newNamespace(t), make(chan any, 10)
 			create(t, tt.kind, namespace, "a", nil)
 			f := newFactory(t, informer.Options{Namespace: namespace, Transform: informer.Chain(typemeta.New(newScheme()).Transform, informer.Compact())})
-			inf := must(tt.request(f))
-			must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{
+			inf := testkit.Must(tt.request(f))
+			testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{
 				AddFunc: func(obj any) { seen <- obj }, UpdateFunc: func(_, obj any) { seen <- obj },
 			}))
 			check := func() {
 				eventually(t, func(t *assert.CollectT) { require.Len(t, seen, 1) })
-				listed := must(cache.NewGenericLister(inf.GetIndexer(), schema.GroupResource{}).ByNamespace(namespace).Get("a"))
+				listed := testkit.Must(cache.NewGenericLister(inf.GetIndexer(), schema.GroupResource{}).ByNamespace(namespace).Get("a"))
 				assert.Equal(t, tt.kind, listed.GetObjectKind().GroupVersionKind())
 				assert.Equal(t, tt.kind, (<-seen).(runtime.Object).GetObjectKind().GroupVersionKind())
 			}
 
 			require.NoError(t, startAndWait(t, f, time.Minute))
 			check()
-			must(resource(tt.kind, namespace).Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{}))
+			testkit.Must(resource(tt.kind, namespace).Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`), metav1.PatchOptions{}))
 			check()
 		})
 	}
@@ -85,8 +85,8 @@ func TestHandlersAndListersSeeTheKind(t *testing.T) {
 
 func TestPermissionsShowInWaitForSyncAndCheck(t *testing.T) {
 	t.Parallel()
-	proxy, f := cluster.NewProxy(t, must(server.User("reader")), 1), newFactory(t, informer.Options{})
-	must(informer.For(f, kubernetes.NewForConfigOrDie(proxy.Config).CoreV1().Secrets))
+	proxy, f := cluster.NewProxy(t, testkit.Must(server.User("reader")), 1), newFactory(t, informer.Options{})
+	testkit.Must(informer.For(f, kubernetes.NewForConfigOrDie(proxy.Config).CoreV1().Secrets))
 
 	err := startAndWait(t, f, 2*time.Second)
 	require.ErrorContains(t, err, "Secret v1")
@@ -112,8 +112,8 @@ func TestAnOptionalCRDSyncsOnceItIsInstalled(t *testing.T) {
 	gadget, log := schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Gadget"}, testkit.NewLog(0)
 	f := newFactory(t, informer.Options{Kinds: kindOptions{gadget.GroupKind(): {Optional: true}}})
 	added := make(chan any, 1)
-	inf := must(informer.ForDynamic(f, dynamic.NewForConfigOrDie(server.Config), cluster.Mapping(gadget)))
-	must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(obj any) { added <- obj }}))
+	inf := testkit.Must(informer.ForDynamic(f, dynamic.NewForConfigOrDie(server.Config), cluster.Mapping(gadget)))
+	testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(obj any) { added <- obj }}))
 	f.Start(log.In(t.Context()))
 	require.NoError(t, startAndWait(t, f, time.Minute))
 	require.NoError(t, f.Check())
@@ -138,7 +138,7 @@ func TestSelectorsReachTheServer(t *testing.T) {
 		Namespace: namespace, Labels: web.AsSelector(),
 		Fields: fields.ParseSelectorOrDie("metadata.name!=excluded-listed,metadata.name!=excluded-watched"),
 	}}})
-	inf := must(informer.For(f, server.Admin().CoreV1().Secrets))
+	inf := testkit.Must(informer.For(f, server.Admin().CoreV1().Secrets))
 	require.NoError(t, startAndWait(t, f, time.Minute))
 	populate("-watched")
 

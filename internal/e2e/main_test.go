@@ -15,6 +15,7 @@ import (
 
 	"github.com/ctrlsync/ctrlsync/informer"
 	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
 )
 
 var server *cluster.Cluster
@@ -30,13 +31,6 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func eventually(t *testing.T, check func(*assert.CollectT)) {
 	t.Helper()
 	require.EventuallyWithT(t, check, 90*time.Second, 20*time.Millisecond)
@@ -48,11 +42,11 @@ func newNamespace(t *testing.T) string {
 
 func newScheme() *runtime.Scheme {
 	s, builder := runtime.NewScheme(), runtime.NewSchemeBuilder(scheme.AddToScheme, samplev1alpha1.Install)
-	return must(s, builder.AddToScheme(s))
+	return testkit.Must(s, builder.AddToScheme(s))
 }
 
 func newFactory(t *testing.T, opts informer.Options) *informer.Factory {
-	f := must(informer.NewFactory(newScheme(), opts))
+	f := testkit.Must(informer.NewFactory(newScheme(), opts))
 	t.Cleanup(f.Shutdown)
 	return f
 }

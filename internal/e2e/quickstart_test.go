@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
 )
 
 func TestTheQuickstartRunsOnARealCluster(t *testing.T) {
@@ -35,20 +36,20 @@ func TestTheQuickstartRunsOnARealCluster(t *testing.T) {
 		t.Log(output.String())
 	}()
 
-	owner := must(core.ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{
+	owner := testkit.Must(core.ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "web", Labels: map[string]string{"example.com/render": "true"}},
 		Data:       map[string]string{"secret": "db", "template": "user={{.user}}"},
 	}, metav1.CreateOptions{}))
 	var waitingSince time.Time
 	eventually(t, func(t *assert.CollectT) {
 		// An edit ends the wait of a ConfigMap that was in the initial list.
-		must(core.ConfigMaps(namespace).Patch(ctx, "web", types.MergePatchType,
+		testkit.Must(core.ConfigMaps(namespace).Patch(ctx, "web", types.MergePatchType,
 			[]byte(`{"data":{"edited":"`+time.Now().String()+`"}}`), metav1.PatchOptions{}))
 		waitingSince = time.Now()
-		require.NotEmpty(t, must(core.Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=SyncIncomplete"})).Items)
+		require.NotEmpty(t, testkit.Must(core.Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=SyncIncomplete"})).Items)
 	})
 
-	must(core.Secrets(namespace).Create(ctx, &corev1.Secret{
+	testkit.Must(core.Secrets(namespace).Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"user": "app"},
 	}, metav1.CreateOptions{}))
 	awaitChild := func() (child *corev1.Secret) {

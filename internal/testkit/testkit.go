@@ -18,6 +18,14 @@ import (
 // real time and so sleeps for decades of virtual time.
 func AllowVirtualTime() { utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1] }
 
+// Must returns value, and panics on err.
+func Must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
 // Silent returns ctx with a logger that discards everything.
 func Silent(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
 

@@ -60,7 +60,7 @@ func TestSpread(t *testing.T) {
 	}
 	ours := func(seed uint64) *testkit.Rate {
 		return restart(t, func(q delayingQueue) func(string) {
-			e := must(queue.NewEnqueuer(q, cache.ObjectName.String, queue.Options{Window: restartWindow, Seed: seed}))
+			e := testkit.Must(queue.NewEnqueuer(q, cache.ObjectName.String, queue.Options{Window: restartWindow, Seed: seed}))
 			return func(key string) { e.Spread(key) }
 		})
 	}

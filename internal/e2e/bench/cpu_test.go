@@ -68,7 +68,7 @@ func runOurs(ctx context.Context, started chan<- requestQueue, synced func()) {
 	total := prometheus.NewCounter(prometheus.CounterOpts{Name: "total"})
 	active := prometheus.NewGauge(prometheus.GaugeOpts{Name: "active"})
 	took := prometheus.NewHistogram(prometheus.HistogramOpts{Name: "took", Buckets: prometheus.DefBuckets, NativeHistogramBucketFactor: 1.1})
-	policy := must(update.NewPolicy[reconcile.Request](update.Options{Observe: func(_ context.Context, o update.Outcome) {
+	policy := testkit.Must(update.NewPolicy[reconcile.Request](update.Options{Observe: func(_ context.Context, o update.Outcome) {
 		total.Inc()
 		took.Observe(o.Duration.Seconds())
 	}}))
@@ -83,7 +83,7 @@ func runOurs(ctx context.Context, started chan<- requestQueue, synced func()) {
 }
 
 func runControllerRuntime(ctx context.Context, started chan<- requestQueue, synced func()) {
-	c := must(controller.NewUnmanaged("theirs", controller.Options{
+	c := testkit.Must(controller.NewUnmanaged("theirs", controller.Options{
 		SkipNameValidation: new(true), Logger: klog.Background(),
 		Reconciler: reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
 			synced()
@@ -129,7 +129,7 @@ func TestNoopSync(t *testing.T) {
 		row{measure: fmt.Sprintf("CPU per no-op sync, %d,000 keys", n/1000), unit: " ns", ours: m[0], peer: "controller-runtime", theirs: m[1], wantRatio: 4}.print()
 	}
 
-	policy, q, key := must(update.NewPolicy[reconcile.Request](update.Options{})), newOurQueue(), requests(1)[0]
+	policy, q, key := testkit.Must(update.NewPolicy[reconcile.Request](update.Options{})), newOurQueue(), requests(1)[0]
 	defer q.ShutDown()
 	row{measure: "  allocations in the Policy", ours: testing.AllocsPerRun(1000, func() { policy.Apply(t.Context(), q, key, update.Noop("")) })}.print()
 }
@@ -173,7 +173,7 @@ func TestInitialList(t *testing.T) {
 			return inBatches(n, func() {
 				q := queue.New[cache.ObjectName](nil, queue.Config{Name: "ours"})
 				defer q.ShutDown()
-				e := must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: time.Hour}))
+				e := testkit.Must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: time.Hour}))
 				for _, obj := range objects {
 					e.OnAdd(obj, true)
 				}

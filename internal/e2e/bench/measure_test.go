@@ -106,8 +106,3 @@ func check(err error) {
 		panic(err)
 	}
 }
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}

@@ -60,8 +60,8 @@ func (c configMaps) Watch(_ context.Context, opts metav1.ListOptions) (watch.Int
 type starter func(c configMaps, period time.Duration, handler cache.ResourceEventHandler) (stop func())
 
 func startOurInformer(c configMaps, period time.Duration, handler cache.ResourceEventHandler) func() {
-	f := must(informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: period}}))
-	must(must(informer.For(f, func(string) configMaps { return c })).AddEventHandler(handler))
+	f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: period}}))
+	testkit.Must(testkit.Must(informer.For(f, func(string) configMaps { return c })).AddEventHandler(handler))
 	f.Start(context.Background())
 	check(f.WaitForSync(context.Background()))
 	return f.Shutdown
@@ -74,7 +74,7 @@ func startClientGoInformer(c configMaps, period time.Duration, handler cache.Res
 		},
 		WatchFuncWithContext: c.Watch,
 	}, &corev1.ConfigMap{}, period, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-	registration := must(inf.AddEventHandler(handler))
+	registration := testkit.Must(inf.AddEventHandler(handler))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { inf.RunWithContext(ctx) })
@@ -93,7 +93,7 @@ func TestEventDelayDuringResync(t *testing.T) {
 			// The handler does the least that a controller's does: it enqueues the key.
 			q, client, delays := workqueue.NewTyped[string](), newConfigMaps(large), make(chan time.Duration, 10_000)
 			defer q.ShutDown()
-			enqueue := func(obj any) { q.Add(must(cache.MetaNamespaceKeyFunc(obj))) }
+			enqueue := func(obj any) { q.Add(testkit.Must(cache.MetaNamespaceKeyFunc(obj))) }
 			defer start(client, period, cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(old, obj any) {
 				if enqueue(obj); old != obj {
 					delays <- time.Since(obj.(*corev1.ConfigMap).CreationTimestamp.Time)

@@ -37,7 +37,7 @@ import (
 const storedObjects = 10_000
 
 func startServer(t *testing.T) *cluster.Cluster {
-	server := must(cluster.Start())
+	server := testkit.Must(cluster.Start())
 	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
 	server.CreateNamespace(t, metav1.ObjectMeta{Name: testkit.Namespace})
 	return server
@@ -66,8 +66,8 @@ func TestPodHeap(t *testing.T) {
 		}
 	}
 	ours := func(ctx context.Context) (cache.Store, func()) {
-		f := must(informer.NewFactory(scheme.Scheme, informer.Options{Transform: informer.Chain(informer.StripManagedFields, informer.Compact())}))
-		store := must(informer.For(f, kube.CoreV1().Pods)).GetStore()
+		f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{Transform: informer.Chain(informer.StripManagedFields, informer.Compact())}))
+		store := testkit.Must(informer.For(f, kube.CoreV1().Pods)).GetStore()
 		f.Start(ctx)
 		check(f.WaitForSync(ctx))
 		return store, f.Shutdown
@@ -101,13 +101,13 @@ type syncer func(context.Context, *appsv1.Deployment)
 type deploymentController func(ctx context.Context, server *cluster.Cluster, sync syncer)
 
 func ourController(ctx context.Context, server *cluster.Cluster, sync syncer) {
-	f := must(informer.NewFactory(scheme.Scheme, informer.Options{}))
+	f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{}))
 	defer f.Shutdown()
-	q, inf := queue.New[string](nil, queue.Config{Name: "ours"}), must(informer.For(f, server.Admin().AppsV1().Deployments))
-	must(inf.AddEventHandler(must(queue.NewEnqueuer(q, cache.ObjectName.String, queue.Options{Window: restartWindow}))))
+	q, inf := queue.New[string](nil, queue.Config{Name: "ours"}), testkit.Must(informer.For(f, server.Admin().AppsV1().Deployments))
+	testkit.Must(inf.AddEventHandler(testkit.Must(queue.NewEnqueuer(q, cache.ObjectName.String, queue.Options{Window: restartWindow}))))
 	f.Start(ctx)
 	check(f.WaitForSync(ctx))
-	check(must(update.NewPolicy[string](update.Options{})).Run(ctx, q, 1, func(ctx context.Context, key string) update.Status {
+	check(testkit.Must(update.NewPolicy[string](update.Options{})).Run(ctx, q, 1, func(ctx context.Context, key string) update.Status {
 		obj, _, err := inf.GetStore().GetByKey(key)
 		sync(ctx, obj.(*appsv1.Deployment))
 		return update.FromError(err)
@@ -119,8 +119,8 @@ func plainLoop(ctx context.Context, server *cluster.Cluster, sync syncer) {
 	defer f.Shutdown()
 	q, inf := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[string]{Name: "plain"}), f.Apps().V1().Deployments().Informer()
 	context.AfterFunc(ctx, q.ShutDown)
-	enqueue := func(obj any) { q.Add(must(cache.MetaNamespaceKeyFunc(obj))) }
-	must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, obj any) { enqueue(obj) }}))
+	enqueue := func(obj any) { q.Add(testkit.Must(cache.MetaNamespaceKeyFunc(obj))) }
+	testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, obj any) { enqueue(obj) }}))
 	f.StartWithContext(ctx)
 	check(f.WaitForCacheSyncWithContext(ctx).AsError())
 	for key, _ := q.Get(); ctx.Err() == nil; key, _ = q.Get() {
@@ -131,7 +131,7 @@ func plainLoop(ctx context.Context, server *cluster.Cluster, sync syncer) {
 }
 
 func controllerRuntime(ctx context.Context, server *cluster.Cluster, sync syncer) {
-	mgr := must(ctrl.NewManager(server.Config, ctrl.Options{
+	mgr := testkit.Must(ctrl.NewManager(server.Config, ctrl.Options{
 		Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
 	}))
 	check(ctrl.NewControllerManagedBy(mgr).For(&appsv1.Deployment{}).Complete(
@@ -176,7 +176,7 @@ func TestChangeAfterRestart(t *testing.T) {
 			<-working
 			edits++
 			changedAt := time.Now()
-			changed := must(deployments.Patch(t.Context(), testkit.Name(random.IntN(storedObjects)), types.MergePatchType,
+			changed := testkit.Must(deployments.Patch(t.Context(), testkit.Name(random.IntN(storedObjects)), types.MergePatchType,
 				fmt.Appendf(nil, `{"spec":{"minReadySeconds":%d}}`, edits), metav1.PatchOptions{}))
 			took := (<-seen).Sub(changedAt)
 			check(observe(t.Context(), kube, changed))

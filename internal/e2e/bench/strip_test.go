@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
 )
 
 // largestCRDs returns the largest real CRD that yq can read as it is, and the
@@ -22,8 +23,8 @@ func largestCRDs(t *testing.T) (plain, chart []byte) {
 	folder := os.Getenv("CTRLSYNC_CRDS")
 	require.NotEmpty(t, folder, "CTRLSYNC_CRDS must name the folder of real CRDs")
 	helm := regexp.MustCompile(`(?ms)^ *\{\{.*?\}\} *\n`)
-	for _, name := range must(filepath.Glob(filepath.Join(folder, "*.yaml"))) {
-		text, largest := must(os.ReadFile(name)), &plain
+	for _, name := range testkit.Must(filepath.Glob(filepath.Join(folder, "*.yaml"))) {
+		text, largest := testkit.Must(os.ReadFile(name)), &plain
 		if helm.Match(text) {
 			text, largest = helm.ReplaceAll(text, nil), &chart
 		}
@@ -45,7 +46,7 @@ func usageOf(t *testing.T, command ...string) (output []byte, cpu, rss float64) 
 	cmd.Stderr = &summary
 	output, err := cmd.Output()
 	require.NoError(t, err, "under GNU time: %s", &summary)
-	must(fmt.Sscan(string(must(os.ReadFile(file))), &rss))
+	testkit.Must(fmt.Sscan(string(testkit.Must(os.ReadFile(file))), &rss))
 	return output, milliseconds(cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()), rss / 1024
 }
 
@@ -74,7 +75,7 @@ func compareWithYq(t *testing.T, name string, crd []byte) {
 		}
 	}
 	m := medians(15, run(0, 1, program, file),
-		run(1, 1, must(cluster.Tool("yq")), `del(.. | select(has("default")).default)`, file), run(2, 10, program, tenfold))
+		run(1, 1, testkit.Must(cluster.Tool("yq")), `del(.. | select(has("default")).default)`, file), run(2, 10, program, tenfold))
 	row{measure: fmt.Sprintf("CPU to strip %s, %d KiB", name, len(crd)>>10), unit: " ms", ours: m[0], peer: "yq", theirs: m[1], wantRatio: 2.5}.print()
 	row{measure: "  peak memory", unit: " MiB", ours: median(rss[0]), peer: "yq", theirs: median(rss[1]), wantRatio: 4}.print()
 	row{measure: "  CPU for ten of them in one file", unit: " ms", ours: m[2]}.print()

@@ -58,13 +58,6 @@ type controller struct {
 	childCache  corelisters.ConfigMapNamespaceLister
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // lead runs a new controller until ctx ends.
 func lead(ctx context.Context, config *rest.Config, replica string, w *witness) {
 	kube, dyn := kubernetes.NewForConfigOrDie(config), dynamic.NewForConfigOrDie(config)
@@ -75,12 +68,12 @@ func lead(ctx context.Context, config *rest.Config, replica string, w *witness) 
 	c := &controller{
 		witness: w, replica: replica, kinds: typemeta.New(scheme.Scheme),
 		widgets: dyn.Resource(widgets.Resource).Namespace(testkit.Namespace), children: kube.CoreV1().ConfigMaps(testkit.Namespace),
-		policy: must(update.NewPolicy[cache.ObjectName](update.Options{
+		policy: testkit.Must(update.NewPolicy[cache.ObjectName](update.Options{
 			Recorder:     update.LegacyRecorder(broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: replica})),
 			DrainTimeout: time.Second,
 		})),
 	}
-	c.factory = must(informer.NewFactory(scheme.Scheme, informer.Options{
+	c.factory = testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{
 		Namespace: testkit.Namespace,
 		// So long that a resync cannot hide lost work.
 		Resync:    informer.Resync{Kinds: map[schema.GroupKind]time.Duration{widgets.GroupVersionKind.GroupKind(): time.Hour}},
@@ -89,13 +82,13 @@ func lead(ctx context.Context, config *rest.Config, replica string, w *witness) 
 	defer c.factory.Shutdown()
 	q := queue.New(queue.Backoff[cache.ObjectName](5*time.Millisecond, 5*time.Second), queue.Config{Name: "widgets"})
 	defer q.ShutDown()
-	enqueuer := must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: 3 * time.Second, Logger: testkit.NewLog(0).Logger}))
+	enqueuer := testkit.Must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: 3 * time.Second, Logger: testkit.NewLog(0).Logger}))
 
-	owners, children := must(informer.ForDynamic(c.factory, dyn, widgets)), must(informer.For(c.factory, kube.CoreV1().ConfigMaps))
+	owners, children := testkit.Must(informer.ForDynamic(c.factory, dyn, widgets)), testkit.Must(informer.For(c.factory, kube.CoreV1().ConfigMaps))
 	c.widgetCache, c.childCache = owners.GetStore(), corelisters.NewConfigMapLister(children.GetIndexer()).ConfigMaps(testkit.Namespace)
-	must(owners.AddEventHandler(enqueuer))
-	must(children.AddEventHandler(enqueuer.Related(queue.Owner(widgets.GroupVersionKind.GroupKind()), queue.RelatedOptions{})))
-	must(owners.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(obj any) {
+	testkit.Must(owners.AddEventHandler(enqueuer))
+	testkit.Must(children.AddEventHandler(enqueuer.Related(queue.Owner(widgets.GroupVersionKind.GroupKind()), queue.RelatedOptions{})))
+	testkit.Must(owners.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(obj any) {
 		if _, ok := obj.(cache.DeletedFinalStateUnknown); ok {
 			w.tombstones.Add(1)
 		}
@@ -107,7 +100,7 @@ func lead(ctx context.Context, config *rest.Config, replica string, w *witness) 
 	}
 	w.leader.Store(c)
 	defer w.leader.CompareAndSwap(c, nil)
-	must(c, c.policy.Run(ctx, q, 8, c.observedSync))
+	testkit.Must(c, c.policy.Run(ctx, q, 8, c.observedSync))
 }
 
 func (c *controller) observedSync(ctx context.Context, key cache.ObjectName) update.Status {
@@ -148,7 +141,7 @@ func (c *controller) writeChild(ctx context.Context, widget *unstructured.Unstru
 		return update.Noop("")
 	}
 	want := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: widget.GetName(), OwnerReferences: []metav1.OwnerReference{must(c.kinds.ControllerRef(widget))}},
+		ObjectMeta: metav1.ObjectMeta{Name: widget.GetName(), OwnerReferences: []metav1.OwnerReference{testkit.Must(c.kinds.ControllerRef(widget))}},
 		Data:       map[string]string{"value": valueOf(widget)},
 	}
 	var err error

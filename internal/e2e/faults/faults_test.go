@@ -139,7 +139,7 @@ func newHarness(t *testing.T) *harness {
 
 	h := &harness{
 		t: t, server: server, admin: server.Admin(), random: rand.New(rand.NewPCG(*seed, 0)), replicas: map[string]func(){},
-		proxy:   cluster.NewProxy(t, must(server.User("controller")), *seed),
+		proxy:   cluster.NewProxy(t, testkit.Must(server.User("controller")), *seed),
 		widgets: dynamic.NewForConfigOrDie(server.Config).Resource(widgets.Resource).Namespace(testkit.Namespace),
 		revoke:  server.Grant(t, "controller"),
 	}
