@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // apiError returns err itself if it came from the API server, and otherwise nil.
@@ -14,7 +15,7 @@ import (
 // first API error, miss those in an Aggregate, and panic on a nil one.
 func apiError(err error) error {
 	if _, ok := err.(apierrors.APIStatus); ok {
-		return err
+		return printable(err)
 	}
 	return nil
 }
@@ -31,34 +32,59 @@ func retryAfter(err error) time.Duration {
 	return longest
 }
 
-// severity says how much a failure deserves a report. That of a tree of errors
-// is the highest among its causes.
+// severity says how much a failure deserves a report. That of a join, or of a
+// tree of errors, is the highest among its members.
 type severity uint8
 
 const (
-	expected severity = iota // the namespace or the controller is going away
-	conflict                 // routine, unless it keeps happening
-	serious
+	severityRoutine  severity = iota // marked Quiet, or the namespace or the controller is going away
+	severityConflict                 // routine, unless it keeps happening
+	severitySerious
 )
 
-func severityOf(ctx context.Context, err error) severity {
+// severity takes the errors for which canceled is true as routine.
+func (s Status) severity(canceled func(error) bool) severity {
+	highest := severityRoutine
+	s.eachStep(func(step Status) {
+		switch {
+		case step.cause == nil || step.quiet:
+		case step.kind == KindRecoverable:
+			highest = max(highest, severityOfError(step.cause, canceled))
+		default:
+			highest = severitySerious
+		}
+	})
+	return highest
+}
+
+func severityOfError(err error, canceled func(error) bool) severity {
 	if e, ok := err.(*statusError); ok && e.status.kind != KindRecoverable { //nolint:errorlint // each level is visited
-		return serious
+		return severitySerious
 	}
 	if causes := causesOf(err); len(causes) > 0 {
-		highest := expected
+		highest := severityRoutine
 		for _, cause := range causes {
-			highest = max(highest, severityOf(ctx, cause))
+			highest = max(highest, severityOfError(cause, canceled))
 		}
 		return highest
 	}
-	switch {
-	case apierrors.IsConflict(apiError(err)):
-		return conflict
-	case apierrors.HasStatusCause(apiError(err), corev1.NamespaceTerminatingCause), interrupted(ctx, err):
-		return expected
+	switch fromServer := apiError(err); {
+	case apierrors.HasStatusCause(fromServer, metav1.CauseTypeFieldManagerConflict):
+		// An apply met another owner of its fields. A fresher cache will not mend that.
+		return severitySerious
+	case apierrors.IsConflict(fromServer):
+		return severityConflict
+	case apierrors.HasStatusCause(fromServer, corev1.NamespaceTerminatingCause), canceled(err):
+		return severityRoutine
 	}
-	return serious
+	return severitySerious
+}
+
+// isCanceled is errors.Is for context.Canceled, without the unwrapping: err has
+// no cause, or one that is a nil pointer, on which errors.Is could panic.
+func isCanceled(err error) bool {
+	matcher, ok := err.(interface{ Is(error) bool })
+	return err == context.Canceled || ok && matcher.Is(context.Canceled) //nolint:errorlint // see above
 }
 
 // interrupted reports whether err only says that ctx was cancelled.
@@ -67,6 +93,5 @@ func interrupted(ctx context.Context, err error) bool {
 		return false
 	}
 	// net/http returns the context's cause, such as a signal, in place of Canceled.
-	return errors.Is(err, context.Canceled) ||
-		errors.Is(ctx.Err(), context.Canceled) && errors.Is(context.Cause(ctx), err)
+	return isCanceled(err) || errors.Is(ctx.Err(), context.Canceled) && errors.Is(context.Cause(ctx), err)
 }

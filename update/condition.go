@@ -2,9 +2,11 @@ package update
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -13,6 +15,80 @@ const (
 	maxConditionReason  = 1024
 	maxConditionMessage = 32 * 1024
 )
+
+// The conditions that kstatus reads.
+const (
+	conditionReady       = "Ready"
+	conditionReconciling = "Reconciling"
+	conditionStalled     = "Stalled"
+)
+
+// SetConditions writes s into an object's status in the form that kstatus, and
+// so Helm and Flux, read. It reports whether anything changed; write the status
+// only then. Pass the fields of your own copy of the object, and the generation
+// that was synced. observed is status.observedGeneration, and may be nil.
+//
+//	Kind                     Ready  Reconciling  Stalled  kstatus
+//	Success, Noop            True   removed      removed  Current
+//	Incomplete, Recoverable  False  True         removed  InProgress
+//	Fatal                    False  removed      True     Failed
+//
+// Reasons and messages are those of [Status.Condition]. Other conditions are
+// left alone. Two rules keep retries from rewriting the status:
+//
+//   - If Ready exists, nothing changes for a Status whose every failure is a
+//     Recoverable that is quiet, a Conflict over a stale version, a write to a
+//     terminating namespace or a cancellation. Those say nothing of the object.
+//   - With the same reason and generation, a Recoverable keeps the old message
+//     if the new one differs only in words that hold digits, such as ports,
+//     request ids and times.
+func (s Status) SetConditions(conditions *[]metav1.Condition, observed *int64, generation int64) bool {
+	if meta.FindStatusCondition(*conditions, conditionReady) != nil && s.isTransient() {
+		return false
+	}
+
+	ready := s.Condition(conditionReady, generation)
+	if old := meta.FindStatusCondition(*conditions, conditionReconciling); old != nil && s.kind == KindRecoverable &&
+		old.Reason == ready.Reason && old.ObservedGeneration == ready.ObservedGeneration &&
+		equalButForNumbers(old.Message, ready.Message) {
+		ready.Message = old.Message
+	}
+
+	changed := meta.SetStatusCondition(conditions, ready)
+	setOrRemove := func(conditionType string, holds bool) {
+		if !holds {
+			changed = meta.RemoveStatusCondition(conditions, conditionType) || changed
+			return
+		}
+		c := ready
+		c.Type, c.Status = conditionType, metav1.ConditionTrue
+		changed = meta.SetStatusCondition(conditions, c) || changed
+	}
+	setOrRemove(conditionReconciling, s.kind == KindIncomplete || s.kind == KindRecoverable)
+	setOrRemove(conditionStalled, s.kind == KindFatal)
+
+	if observed != nil && *observed != generation {
+		*observed, changed = generation, true
+	}
+	return changed
+}
+
+// isTransient reports whether s failed only in ways that say nothing of the object.
+func (s Status) isTransient() bool {
+	onlyRecoverables := s.kind == KindRecoverable
+	s.eachStep(func(step Status) {
+		onlyRecoverables = onlyRecoverables && (step.cause == nil || step.kind == KindRecoverable)
+	})
+	return onlyRecoverables && s.severity(isCanceled) != severitySerious
+}
+
+// equalButForNumbers compares word by word, and takes any two words that hold a
+// digit for equal.
+func equalButForNumbers(a, b string) bool {
+	return slices.EqualFunc(strings.Fields(a), strings.Fields(b), func(x, y string) bool {
+		return x == y || strings.ContainsFunc(x, unicode.IsDigit) && strings.ContainsFunc(y, unicode.IsDigit)
+	})
+}
 
 // Condition describes s as a condition of the given type, for
 // meta.SetStatusCondition. Pass the generation of the object that was synced.

@@ -14,11 +14,14 @@
 // [Status.Err] carries it through code that returns errors and [FromError]
 // recovers it; any other error is Recoverable, so nothing is given up on
 // unless you say Fatal. [Join] combines the steps of one sync, and
-// [Status.For] names the object that Events are about.
+// [Status.For] names the object that Events are about. [Status.Quiet] marks a
+// failure as routine, and [Status.SetConditions] writes the result into an
+// object's status.
 //
 // A [Policy] acts on each Status. Choose the entry point that fits your
 // controller: [Policy.Run] runs the workers for you, [Policy.Apply] goes into a
 // worker loop that you already have, and [Policy.Result] ends a
 // controller-runtime Reconcile. A Policy reports changes, not retries: a key
-// that fails the same way a thousand times gets one Event and one error log.
+// that keeps failing in the same way gets one Warning and one log line, and
+// another each [Options.RepeatAfter], which is 30 minutes by default.
 package update

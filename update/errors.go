@@ -1,6 +1,7 @@
 package update
 
 import (
+	"fmt"
 	"slices"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
@@ -26,7 +27,7 @@ func FromError(err error) Status {
 		return Recoverable(nil)
 	}
 	s := classify(err)
-	s.cause = err
+	s.cause = printable(err)
 	return s
 }
 
@@ -46,6 +47,9 @@ func classify(err error) Status {
 
 // causesOf returns the errors that err wraps directly.
 func causesOf(err error) []error {
+	// An Unwrap that is promoted from a nil embedded pointer panics. Such an error has no causes.
+	defer func() { _ = recover() }()
+
 	var causes []error
 	switch e := err.(type) { //nolint:errorlint // this is one step of the unwrapping
 	case *retryError:
@@ -58,4 +62,24 @@ func causesOf(err error) []error {
 		causes = []error{e.Unwrap()}
 	}
 	return slices.DeleteFunc(slices.Clone(causes), isNil)
+}
+
+// printable returns err, or a stand-in if its Error method panics, as that of an
+// errors.Join does when a member is a nil pointer. Loggers and callers that are
+// given the error later can then print it.
+func printable(err error) (result error) {
+	if _, ours := err.(*statusError); ours { //nolint:errorlint // a wrapper has an Error method of its own
+		return err
+	}
+	defer func() {
+		if value := recover(); value != nil {
+			var steps []Status
+			for _, cause := range causesOf(err) {
+				steps = append(steps, Recoverable(cause))
+			}
+			result = &join{append(steps, Recoverable(fmt.Errorf("the Error method of %T panicked: %v", err, value)))}
+		}
+	}()
+	_ = err.Error()
+	return err
 }

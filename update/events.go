@@ -2,6 +2,7 @@ package update
 
 import (
 	"fmt"
+	"hash/crc32"
 	"strings"
 	"unicode/utf8"
 
@@ -13,8 +14,6 @@ const (
 	maxEventReason = 128
 	maxEventNote   = 1024
 )
-
-const eventAction = "Sync"
 
 // Recorder writes Events. The EventRecorder of k8s.io/client-go/tools/events
 // is one; for that of tools/record, see [LegacyRecorder].
@@ -39,12 +38,19 @@ func (record legacyRecorder) Eventf(regarding, _ runtime.Object, eventtype, reas
 	record(regarding, eventtype, reason, fmt.Sprintf(note, args...))
 }
 
-func (p *Policy[K]) recordEvent(eventtype string, s Status) {
-	if p.opts.Recorder == nil || s.object == nil {
+func (p *Policy[K]) recordEvent(obj runtime.Object, eventtype, reason, message string) {
+	if p.opts.Recorder == nil || obj == nil {
 		return
 	}
-	p.opts.Recorder.Eventf(s.object, nil, eventtype, fit(s.Reason(), maxEventReason), eventAction,
-		"%s", fit(s.Message(), maxEventNote))
+	note := fit(message, maxEventNote)
+	p.opts.Recorder.Eventf(obj, nil, eventtype, fit(reason, maxEventReason), eventAction(note), "%s", note)
+}
+
+// eventAction returns an action that differs from note to note. tools/events
+// merges Events that differ only in their notes into one series, and stores only
+// the first note.
+func eventAction(note string) string {
+	return fmt.Sprintf("Sync-%08x", crc32.ChecksumIEEE([]byte(note)))
 }
 
 // fit returns text as valid UTF-8 of at most limit bytes.

@@ -1,6 +1,7 @@
 package update_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -37,8 +39,7 @@ func TestOneSuccessThenNoopsGiveOneEvent(t *testing.T) {
 }
 
 func TestAWarningIsRecordedWhenSomethingChanges(t *testing.T) {
-	edited, recreated := web.DeepCopy(), web.DeepCopy()
-	edited.Generation++
+	recreated := web.DeepCopy()
 	recreated.UID = "new"
 	waiting := update.Incomplete(errBoom).For(web)
 
@@ -46,7 +47,7 @@ func TestAWarningIsRecordedWhenSomethingChanges(t *testing.T) {
 		"kind":       func(*fixture) update.Status { return update.Recoverable(errBoom).For(web) },
 		"reason":     func(*fixture) update.Status { return waiting.WithReason("Other") },
 		"text":       func(*fixture) update.Status { return update.Incomplete(errors.New("other")).For(web) },
-		"generation": func(*fixture) update.Status { return waiting.For(edited) },
+		"generation": func(*fixture) update.Status { return waiting.For(edited(1)) },
 		"UID":        func(*fixture) update.Status { return waiting.For(recreated) },
 		"recovery":   func(f *fixture) update.Status { f.apply(update.Noop("")); return waiting },
 		"time":       func(f *fixture) update.Status { f.clock.Step(time.Minute); return waiting },
@@ -140,6 +141,47 @@ func TestFatalPassesClientGosSpamFilterAfterAnyRetries(t *testing.T) {
 			})
 		}
 	}
+}
+
+// noteSink keeps the note of each Event that is created. A fake clientset would
+// not do: Events are named after the time, which stands still here.
+type noteSink struct {
+	events.EventSink
+	notes chan string
+}
+
+func (s noteSink) Create(_ context.Context, e *eventsv1.Event) (*eventsv1.Event, error) {
+	s.notes <- e.Note
+	return e, nil
+}
+
+func (s noteSink) Patch(_ context.Context, e *eventsv1.Event, _ []byte) (*eventsv1.Event, error) {
+	return e, nil
+}
+
+func TestEachTextIsStoredByTheEventsRecorder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := noteSink{notes: make(chan string, 10)}
+		broadcaster := events.NewBroadcaster(sink)
+		defer broadcaster.Shutdown()
+		require.NoError(t, broadcaster.StartRecordingToSinkWithContext(t.Context()))
+		f := newFixture(t, update.Options{Recorder: broadcaster.NewRecorder(scheme.Scheme, "test")})
+
+		for _, s := range []update.Status{
+			update.Success("made a"), update.Success("made b"), update.Success("made b"),
+			update.Fatal(errors.New("bad image")), update.Fatal(errors.New("bad port")),
+		} {
+			f.apply(s.For(web))
+			synctest.Wait()
+		}
+
+		close(sink.notes)
+		var stored []string
+		for note := range sink.notes {
+			stored = append(stored, note)
+		}
+		assert.Equal(t, []string{"made a", "made b", "bad image", "bad port"}, stored, "the same text still joins a series")
+	})
 }
 
 func TestEventTextIsValidAndLiteral(t *testing.T) {

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/workqueue"
 	clocktesting "k8s.io/utils/clock/testing"
@@ -24,6 +26,8 @@ var (
 	deployments = schema.GroupResource{Group: "apps", Resource: "deployments"}
 	errBoom     = errors.New("boom")
 	errConflict = apierrors.NewConflict(deployments, "web", errors.New("stale"))
+
+	errOwnership = apierrors.NewApplyConflict([]metav1.StatusCause{{Type: metav1.CauseTypeFieldManagerConflict}}, "kubectl owns .spec.replicas")
 )
 
 // fixture is a Policy on a clock that the test steps, with all its effects kept.
@@ -33,6 +37,8 @@ type fixture struct {
 	clock  *clocktesting.FakeClock
 	events *testkit.Recorder
 	log    testkit.Log
+
+	outcomes []update.Outcome
 }
 
 func newFixture(t *testing.T, opts update.Options) *fixture {
@@ -40,6 +46,7 @@ func newFixture(t *testing.T, opts update.Options) *fixture {
 	f := &fixture{clock: clocktesting.NewFakeClock(time.Unix(1e9, 0)), events: &testkit.Recorder{}, log: testkit.NewLog(0)}
 	f.ctx = f.log.In(t.Context())
 	opts.Clock = f.clock
+	opts.Observe = func(_ context.Context, o update.Outcome) { f.outcomes = append(f.outcomes, o) }
 	if opts.Recorder == nil {
 		opts.Recorder = f.events
 	}
@@ -66,6 +73,25 @@ type queueCalls []string
 func (c *queueCalls) AddAfter(_ string, d time.Duration) { *c = append(*c, "AddAfter "+d.String()) }
 func (c *queueCalls) AddRateLimited(string)              { *c = append(*c, "AddRateLimited") }
 func (c *queueCalls) Forget(string)                      { *c = append(*c, "Forget") }
+
+func (c *queueCalls) AddRateLimitedAfter(_ string, d time.Duration) {
+	*c = append(*c, "AddRateLimitedAfter "+d.String())
+}
+
+// notes returns the reason and the text of each Event so far.
+func (f *fixture) notes() (notes []string) {
+	for _, e := range f.events.Events() {
+		notes = append(notes, e.Reason+" "+e.Note)
+	}
+	return notes
+}
+
+// edited returns web at a later generation.
+func edited(times int64) *appsv1.Deployment {
+	d := web.DeepCopy()
+	d.Generation += times
+	return d
+}
 
 func newQueue(t testing.TB, keys ...string) workqueue.TypedRateLimitingInterface[string] {
 	q := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](5*time.Millisecond, 10*time.Second))

@@ -20,7 +20,8 @@ const (
 // Failure describes a key whose latest sync failed.
 type Failure[K comparable] struct {
 	Key K
-	// Kind, Reason and Message are those of the latest sync.
+	// Kind, Reason and Message are those of the latest sync. Message is cut to
+	// 1,024 bytes.
 	Kind            Kind
 	Reason, Message string
 	// Attempts counts the failed syncs in a row, and Since is when the first ended.
@@ -34,14 +35,14 @@ type Failure[K comparable] struct {
 func (p *Policy[K]) Failing() []Failure[K] { return p.history.list() }
 
 // history holds the streak of each failing key. It has no goroutine, so calls
-// sweep out the abandoned keys.
+// sweep out the abandoned keys. mu also guards the streaks themselves.
 type history[K comparable] struct {
 	clock clock.PassiveClock
 
-	mu      sync.Mutex
-	streaks map[K]*streak
-	begun   uint64
-	sweptAt time.Time
+	mu           sync.Mutex
+	streaks      map[K]*streak
+	streaksBegun uint64
+	sweptAt      time.Time
 }
 
 func (h *history[K]) add(key K, a attempt, opts *Options) decision {
@@ -55,8 +56,8 @@ func (h *history[K]) add(key K, a attempt, opts *Options) decision {
 		if h.streaks == nil {
 			h.streaks = map[K]*streak{}
 		}
-		h.begun++
-		s = &streak{since: now, order: h.begun}
+		h.streaksBegun++
+		s = &streak{since: now, order: h.streaksBegun, editedAt: now}
 		h.streaks[key] = s
 	}
 	return s.add(a, now, opts)
@@ -86,20 +87,34 @@ func (h *history[K]) sweep(now time.Time) {
 	maps.DeleteFunc(h.streaks, func(_ K, s *streak) bool { return s.abandoned(now) })
 }
 
+// list sorts outside the lock, which every sync needs.
 func (h *history[K]) list() []Failure[K] {
+	unsorted := h.snapshot()
+	slices.SortFunc(unsorted, func(a, b orderedFailure[K]) int { return cmp.Compare(a.order, b.order) })
+
+	failures := slices.Grow([]Failure[K](nil), len(unsorted))
+	for _, f := range unsorted {
+		failures = append(failures, f.Failure)
+	}
+	return failures
+}
+
+type orderedFailure[K comparable] struct {
+	Failure[K]
+	order uint64
+}
+
+func (h *history[K]) snapshot() []orderedFailure[K] {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.sweep(h.clock.Now())
 
-	var failures []Failure[K]
+	failures := make([]orderedFailure[K], 0, len(h.streaks))
 	for key, s := range h.streaks {
-		failures = append(failures, Failure[K]{
+		failures = append(failures, orderedFailure[K]{order: s.order, Failure: Failure[K]{
 			Key: key, Kind: s.latest.kind, Reason: s.latest.reason, Message: s.latest.message,
 			Attempts: s.attempts, Since: s.since,
-		})
+		}})
 	}
-	slices.SortFunc(failures, func(a, b Failure[K]) int {
-		return cmp.Compare(h.streaks[a.Key].order, h.streaks[b.Key].order)
-	})
 	return failures
 }

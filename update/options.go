@@ -35,6 +35,11 @@ type Options struct {
 	// it well inside the lease, or two replicas will sync at the same time.
 	DrainTimeout time.Duration
 
+	// SyncTimeout is the deadline of the context that [Policy.Run] gives each
+	// sync. Zero means none. A sync that ignores its context keeps its worker;
+	// [Policy.Check] reports that.
+	SyncTimeout time.Duration
+
 	// Terminal marks the error that [Policy.Result] returns for a Fatal. Pass
 	// controller-runtime's reconcile.TerminalError.
 	Terminal func(error) error
@@ -42,7 +47,8 @@ type Options struct {
 	// Observe is called with every result, from every worker, for metrics.
 	Observe func(context.Context, Outcome)
 
-	// Clock tells the time. Nil means the real clock.
+	// Clock tells the time. Nil means the real clock. If it has an AfterFunc, that
+	// times SyncTimeout and Retry-After. A shutdown always goes by the real clock.
 	Clock clock.PassiveClock
 }
 
@@ -52,6 +58,15 @@ type Outcome struct {
 	Reason string
 	// Duration is how long the sync took. Only [Policy.Run] sets it.
 	Duration time.Duration
+	// Quiet says that the sync failed, and that each of its failures was routine
+	// or marked with [Status.Quiet].
+	Quiet bool
+	// Reported says that the sync failed, and that the failure was due for a
+	// Warning and a log line. It is false for a quiet failure and for a repeat.
+	Reported bool
+	// Panicked says that the sync panicked or called runtime.Goexit. Only
+	// [Policy.Run] sets it.
+	Panicked bool
 }
 
 func (o Options) withDefaults() Options {
@@ -82,6 +97,9 @@ func (o Options) validate() error {
 	}
 	if o.DrainTimeout < 0 {
 		refuse("DrainTimeout", o.DrainTimeout, "a positive duration, or zero to cancel syncs at once")
+	}
+	if o.SyncTimeout < 0 {
+		refuse("SyncTimeout", o.SyncTimeout, "a positive duration, or zero for no deadline")
 	}
 	if o.Recorder != nil && isNil(o.Recorder) {
 		errs = append(errs, fmt.Errorf("update: Options.Recorder is a nil %T; leave it unset for no Events", o.Recorder))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/url"
 	"testing"
 	"time"
@@ -14,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"github.com/ctrlsync/ctrlsync/internal/testkit"
 	"github.com/ctrlsync/ctrlsync/update"
@@ -27,6 +25,7 @@ func TestInvalidOptionsAreNamed(t *testing.T) {
 		"Options.MaxIncompleteDelay is -1s":           {MaxIncompleteDelay: -time.Second},
 		"Options.RepeatAfter is 1m0s":                 {RepeatAfter: time.Minute},
 		"Options.DrainTimeout is -1s":                 {DrainTimeout: -time.Second},
+		"Options.SyncTimeout is -1s":                  {SyncTimeout: -time.Second},
 		"Options.Recorder is a nil *testkit.Recorder": {Recorder: (*testkit.Recorder)(nil)},
 	} {
 		_, err := update.NewPolicy[string](opts)
@@ -47,8 +46,7 @@ func TestEachKindHasItsEffects(t *testing.T) {
 	}
 	for _, tt := range tests {
 		t.Run(tt.status.Kind().String(), func(t *testing.T) {
-			var outcomes []update.Outcome
-			f := newFixture(t, update.Options{Observe: func(_ context.Context, o update.Outcome) { outcomes = append(outcomes, o) }})
+			f := newFixture(t, update.Options{})
 
 			assert.Equal(t, tt.calls, f.apply(tt.status.For(web)))
 
@@ -61,67 +59,8 @@ func TestEachKindHasItsEffects(t *testing.T) {
 			}
 			assert.Equal(t, tt.event, event)
 			assert.Equal(t, tt.log, log)
-			assert.Equal(t, []update.Outcome{{Kind: tt.status.Kind(), Reason: tt.status.Reason()}}, outcomes)
+			assert.Equal(t, []update.Outcome{{Kind: tt.status.Kind(), Reason: tt.status.Reason(), Reported: tt.status.Err() != nil}}, f.outcomes)
 		})
-	}
-}
-
-func TestDelays(t *testing.T) {
-	throttled := apierrors.NewTooManyRequests("slow down", 30)
-	tests := []struct {
-		name   string
-		status update.Status
-		want   string
-	}{
-		{"After wakes a Noop", update.Noop("").After(time.Hour), "Forget, AddAfter 1h0m0s"},
-		{"After wakes a Fatal", update.Fatal(errBoom).After(time.Hour), "Forget, AddAfter 1h0m0s"},
-		{"After replaces the wait", update.Incomplete(errBoom).After(time.Hour), "Forget, AddAfter 1h0m0s"},
-		{"After replaces the backoff", update.Recoverable(errBoom).After(time.Hour), "AddAfter 1h0m0s"},
-		{"zero asks for nothing", update.Recoverable(errBoom).After(0), "AddRateLimited"},
-		{"overdue is a second", update.Success("").After(-time.Hour), "Forget, AddAfter 1s"},
-		{"a sibling is scheduled beside the retry", update.Join(update.Noop("").After(time.Hour), update.Recoverable(errBoom)), "AddRateLimited, AddAfter 1h0m0s"},
-		{"a sibling does not postpone the wait", update.Join(update.Noop("").After(time.Hour), update.Incomplete(errBoom)), "Forget, AddAfter 5s"},
-		{"a sibling can come sooner", update.Join(update.Noop("").After(time.Second), update.Incomplete(errBoom)), "Forget, AddAfter 1s"},
-		{"the loser's wait counts", update.Join(update.Recoverable(errBoom).After(time.Hour), update.Incomplete(errBoom)), "AddAfter 5s"},
-		{"Retry-After is the least delay", update.Recoverable(throttled), "AddAfter 30s"},
-		{"Retry-After outlasts After", update.Recoverable(throttled).After(time.Second), "AddAfter 30s"},
-		{"Retry-After is found behind another API error", update.FromError(errors.Join(errConflict, throttled)), "AddAfter 30s"},
-		{"Retry-After is found in an Aggregate", update.FromError(utilerrors.NewAggregate([]error{errBoom, throttled})), "AddAfter 30s"},
-		{"a wrapped nil API error has none", update.FromError(fmt.Errorf("get: %w", (*apierrors.StatusError)(nil))), "AddRateLimited"},
-		{"a Retry-After of zero is none", update.FromError(apierrors.NewServerTimeout(deployments, "get", 0)), "AddRateLimited"},
-	}
-	for _, tt := range tests {
-		t.Run(tt.name, func(t *testing.T) {
-			assert.Equal(t, tt.want, newFixture(t, update.Options{}).apply(tt.status))
-		})
-	}
-}
-
-func TestBackoffOvertakesAShortRetryAfter(t *testing.T) {
-	f := newFixture(t, update.Options{})
-	var calls []string
-	for range 100 {
-		calls = append(calls, f.apply(update.FromError(apierrors.NewTooManyRequests("slow down", 1))))
-	}
-	assert.Equal(t, []string{"AddAfter 1s", "AddAfter 1.28s", "AddAfter 2.56s"}, calls[7:10])
-	assert.Equal(t, "AddAfter 5m0s", calls[99])
-}
-
-func TestIncompleteDelayDoublesAndResets(t *testing.T) {
-	f := newFixture(t, update.Options{IncompleteDelay: time.Second, MaxIncompleteDelay: 30 * time.Second})
-	for _, seconds := range []int{1, 2, 4, 8, 16, 30, 30, 30} {
-		assert.Equal(t, fmt.Sprintf("Forget, AddAfter %ds", seconds), f.apply(update.Incomplete(errBoom)))
-	}
-	f.apply(update.Success("").For(web))
-
-	assert.Equal(t, "Forget, AddAfter 1s", f.apply(update.Incomplete(errBoom)))
-	assert.Empty(t, f.log.Errors())
-}
-
-func TestIncompleteDelayDoesNotOverflow(t *testing.T) {
-	f := newFixture(t, update.Options{MaxIncompleteDelay: math.MaxInt64})
-	for range 100 {
-		require.Regexp(t, `AddAfter [1-9]`, f.apply(update.Incomplete(errBoom)))
 	}
 }
 
@@ -136,13 +75,23 @@ func TestQuietFailures(t *testing.T) {
 	}{
 		{"a Conflict", update.FromError(fmt.Errorf("update: %w", errConflict)), false, true},
 		{"a terminating namespace", update.FromError(terminating), false, true},
-		{"both", update.Join(update.FromError(errConflict), update.FromError(terminating), update.Success("")), false, true},
+		{"both", update.Join(update.FromError(errConflict), update.FromError(terminating), update.Noop("")), false, true},
 		{"Canceled at shutdown", update.FromError(&url.Error{Err: context.Canceled}), true, true},
 		{"the cause of the shutdown", update.FromError(&url.Error{Err: signal}), true, true},
 		{"Canceled while running", update.FromError(context.Canceled), false, false},
 		{"another error at shutdown", update.FromError(errBoom), true, false},
 		{"a Conflict with another error", update.FromError(errors.Join(errConflict, errBoom)), false, false},
 		{"a Conflict with a Fatal", update.Join(update.FromError(errConflict), update.Fatal(errConflict)), false, false},
+		{"an apply's ownership Conflict", update.FromError(errOwnership), false, false},
+		{"a Quiet error", update.Recoverable(errBoom).Quiet(), false, true},
+		{"Quiet through wrapping", update.FromError(fmt.Errorf("sync: %w", update.Recoverable(errBoom).Quiet().Err())), false, true},
+		{"Quiet under another Status", update.Recoverable(update.Recoverable(errBoom).Quiet().Err()), false, false},
+		{"a Conflict with a Quiet wait", update.Join(update.FromError(errConflict), update.Incomplete(errBoom).Quiet()), false, true},
+		{"the same through errors.Join", update.FromError(errors.Join(errConflict, update.Incomplete(errBoom).Quiet().Err())), false, true},
+		{"a Quiet error with a Fatal", update.Join(update.Recoverable(errBoom).Quiet(), update.Fatal(errBoom)), false, false},
+		{"a Quiet join", update.Join(update.Recoverable(errBoom), update.Fatal(errBoom)).Quiet(), false, true},
+		{"a Quiet join with a later error", update.Join(update.Join(update.Fatal(errBoom), update.Fatal(errBoom)).Quiet(), update.Recoverable(errBoom)), false, false},
+		{"an error with a Quiet Noop", update.Join(update.Noop("").Quiet(), update.Recoverable(errBoom)), false, false},
 		{"AlreadyExists", update.FromError(apierrors.NewAlreadyExists(deployments, "web")), false, false},
 	}
 	for _, tt := range tests {
@@ -153,10 +102,29 @@ func TestQuietFailures(t *testing.T) {
 				cancel(signal)
 				f.ctx = ctx
 			}
-			assert.Equal(t, "AddRateLimited", f.apply(tt.status.For(web)))
+			assert.Contains(t, f.apply(tt.status.For(web)), "AddRateLimited")
+			assert.Equal(t, tt.quiet, f.outcomes[0].Quiet)
+			assert.Equal(t, tt.quiet, !f.outcomes[0].Reported)
 			assert.Equal(t, tt.quiet, len(f.events.Events()) == 0)
 			assert.Equal(t, tt.quiet, len(f.log.Entries()) == 0)
 		})
+	}
+}
+
+func TestAQuietFailureIsRetriedAsItsKindSaysAndLoggedAtLevelTwo(t *testing.T) {
+	for _, loud := range []update.Status{update.Fatal(errBoom), update.Incomplete(errBoom), update.Recoverable(errBoom)} {
+		f, log := newFixture(t, update.Options{}), testkit.NewLog(2)
+		f.ctx = log.In(f.ctx)
+		for range 10 {
+			require.Equal(t, newFixture(t, update.Options{}).apply(loud), f.apply(loud.Quiet().For(web)))
+		}
+		assert.Empty(t, f.events.Events())
+		assert.Len(t, f.Failing(), 1)
+		require.Len(t, log.Entries(), 10)
+		assert.Equal(t, 2, log.Entries()[0].Verbosity)
+
+		f.apply(loud.For(web))
+		assert.Len(t, f.events.Events(), 1, "the quiet ones have used up no report")
 	}
 }
 
@@ -173,50 +141,9 @@ func TestTheFourthConflictInARowIsReported(t *testing.T) {
 	assert.Len(t, f.log.Errors(), 1)
 }
 
-func TestFailingListsTheLongestFailingFirst(t *testing.T) {
-	f := newFixture(t, update.Options{})
-	start := f.clock.Now()
-	f.Apply(f.ctx, new(queueCalls), "z", update.Recoverable(errBoom))
-	f.clock.Step(time.Minute)
-	f.Apply(f.ctx, new(queueCalls), "a", update.Fatal(errBoom))
-	f.Apply(f.ctx, new(queueCalls), "z", update.Incomplete(errors.New("no secret")).WithReason("NoSecret"))
-
-	assert.Equal(t, []update.Failure[string]{
-		{Key: "z", Kind: update.KindIncomplete, Reason: "NoSecret", Message: "no secret", Attempts: 2, Since: start},
-		{Key: "a", Kind: update.KindFatal, Reason: "SyncFatalError", Message: "boom", Attempts: 1, Since: start.Add(time.Minute)},
-	}, f.Failing())
-}
-
-func TestAKeyIsDroppedADayAfterItsRetry(t *testing.T) {
-	f := newFixture(t, update.Options{})
-	f.apply(update.Incomplete(errBoom).After(48 * time.Hour))
-
-	f.clock.Step(71 * time.Hour)
-	assert.Len(t, f.Failing(), 1)
-	f.clock.Step(time.Hour)
-	assert.Empty(t, f.Failing())
-}
-
-func TestRecoveredKeysLeaveNoState(t *testing.T) {
-	p, q, ctx := newPolicy(t, update.Options{}), newQueue(t), testkit.Silent(t.Context())
-	q.ShutDown() // the rate limiter still counts, and no timer holds memory
-	before := testkit.Heap()
-	for i := range 10_000 {
-		p.Apply(ctx, q, testkit.Name(i), update.Recoverable(errBoom))
-	}
-	require.Len(t, p.Failing(), 10_000)
-	failing := testkit.Heap() - before
-
-	for i := range 10_000 {
-		p.Apply(ctx, q, testkit.Name(i), update.Success(""))
-		require.Zero(t, q.NumRequeues(testkit.Name(i)))
-	}
-	assert.Less(t, testkit.Heap()-before, failing/8)
-	assert.Empty(t, p.Failing())
-}
-
 func TestANoopDoesNotAllocate(t *testing.T) {
 	p, q := newPolicy(t, update.Options{Recorder: &testkit.Recorder{}, Observe: func(context.Context, update.Outcome) {}}), newQueue(t)
 	ctx, name := t.Context(), testkit.Name(1)
 	assert.Zero(t, testing.AllocsPerRun(100, func() { p.Apply(ctx, q, name, update.Noop("fine").For(web)) }))
+	assert.Zero(t, testing.AllocsPerRun(100, func() { p.Apply(ctx, q, name, update.Join(update.Noop("fine"), update.FromError(nil))) }))
 }

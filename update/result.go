@@ -5,32 +5,39 @@ import (
 	"errors"
 	"reflect"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
+
+// backoffJitter is the most that Result adds to its own backoff, as a fraction,
+// so that keys which failed together do not return together.
+const backoffJitter = 0.25
 
 // Result acts on the result of one controller-runtime Reconcile, and returns
 // what Reconcile should: a RequeueAfter or an error, never both.
 //
 // A Recoverable returns its error for controller-runtime to log and rate-limit,
-// unless it is a routine failure or has a delay that comes first; then it
-// returns a delay. That error is retried even if one of its causes is a
+// unless it is quiet, has a Retry-After, or has a delay that comes first; then
+// it returns a delay. That error is retried even if one of its causes is a
 // terminal error. A Fatal with no delay returns its error through
-// [Options.Terminal], or nil without that option. The Policy logs only the
-// failures that it does not return.
+// [Options.Terminal], or nil if it is quiet or that option is not set. The
+// Policy logs only the failures that it does not return.
 func (p *Policy[K]) Result(ctx context.Context, key K, s Status) (requeueAfter time.Duration, err error) {
-	d := p.decide(ctx, key, s)
+	result := syncResult{Status: s}
+	d := p.decide(ctx, key, &result)
 	switch {
-	case d.rateLimit && d.quiet:
-		requeueAfter = earliest(d.delay, d.backoff)
+	case d.rateLimit && (d.quiet || d.retryAfter > 0):
+		// An error would be logged, and its retry could not be given a floor.
+		requeueAfter = earliest(d.delay, wait.Jitter(d.backoff, backoffJitter))
 	case d.rateLimit && earliest(d.delay, d.backoff) == d.backoff:
 		err = &retryError{cause: s.Err(), terminal: p.opts.Terminal}
 	case d.delay > 0:
 		requeueAfter = d.delay
-	case s.kind == KindFatal && p.opts.Terminal != nil:
+	case s.kind == KindFatal && !d.quiet && p.opts.Terminal != nil:
 		err = p.opts.Terminal(s.Err())
 	}
-	d.returned = err != nil
-	p.report(ctx, key, s, d)
-	p.observe(ctx, s, 0)
+	d.callerLogs = err != nil
+	p.report(ctx, key, &result, &d)
 	return requeueAfter, err
 }
 

@@ -39,6 +39,8 @@ func TestResultIsADelayOrAnError(t *testing.T) {
 		{"Recoverable", update.Recoverable(errBoom), 0, "boom"},
 		{"Incomplete", update.Incomplete(errBoom), 5 * time.Second, ""},
 		{"quiet", update.Recoverable(errConflict), 5 * time.Millisecond, ""},
+		{"a Quiet Recoverable", update.Recoverable(errBoom).Quiet(), 5 * time.Millisecond, ""},
+		{"a Quiet Fatal", update.Fatal(errBoom).Quiet(), 0, ""},
 		{"Retry-After", update.Recoverable(apierrors.NewTooManyRequests("", 7)), 7 * time.Second, ""},
 		{"a later sibling", update.Join(hourly, update.Recoverable(errBoom)), 0, "boom"},
 		{"a sibling of a Fatal", update.Join(hourly, update.Fatal(errBoom)), time.Hour, ""},
@@ -47,7 +49,8 @@ func TestResultIsADelayOrAnError(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			f := newFixture(t, update.Options{Terminal: terminal})
 			delay, err := f.Result(f.ctx, key, tt.status)
-			assert.Equal(t, tt.delay, delay)
+			assert.GreaterOrEqual(t, delay, tt.delay)
+			assert.LessOrEqual(t, delay, tt.delay+tt.delay/4)
 			if tt.err == "" {
 				require.NoError(t, err)
 			} else {
@@ -60,6 +63,24 @@ func TestResultIsADelayOrAnError(t *testing.T) {
 			assert.Equal(t, time.Minute, delay)
 		})
 	}
+}
+
+func TestResultsOwnBackoffGrowsWithJitterUntilAnEdit(t *testing.T) {
+	f, throttled := newFixture(t, update.Options{}), update.FromError(apierrors.NewTooManyRequests("slow down", 1))
+	delayFor := func(s update.Status, least time.Duration) time.Duration {
+		delay, err := f.Result(f.ctx, key, s)
+		require.NoError(t, err)
+		require.GreaterOrEqual(t, delay, least)
+		require.LessOrEqual(t, delay, least+least/4)
+		return delay
+	}
+
+	distinct := map[time.Duration]bool{}
+	for i := range 30 {
+		distinct[delayFor(throttled.For(web), min(max(time.Second, 5*time.Millisecond<<i), 5*time.Minute))] = true
+	}
+	assert.Greater(t, len(distinct), 25)
+	delayFor(throttled.For(edited(1)), time.Second)
 }
 
 func TestResultLogsAFatalThatItCannotReturn(t *testing.T) {

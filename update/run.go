@@ -8,8 +8,12 @@ import (
 	"sync"
 	"time"
 
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 )
+
+// slowShutdown is how long Run waits for cancelled syncs before it names them.
+const slowShutdown = 5 * time.Second
 
 // Queue is the part of a rate-limiting workqueue that [Policy.Run] uses.
 type Queue[K comparable] interface {
@@ -20,13 +24,14 @@ type Queue[K comparable] interface {
 }
 
 // Run calls sync for the keys in q from the given number of workers, and
-// applies each result. A panic in sync is logged with its stack and counts as
-// Recoverable.
+// applies each result. A sync that panics or calls runtime.Goexit counts as
+// Recoverable, and its stack is logged whenever that failure is reported. Every
+// panic goes to apimachinery's PanicHandlers, with a logger that discards.
 //
 // When ctx ends, Run starts no more syncs, shuts q down, and cancels the
-// context of the running syncs after [Options.DrainTimeout]. It returns nil
-// when every worker has returned, also if someone else shut q down. An error
-// means an invalid argument.
+// context of the running syncs after [Options.DrainTimeout]. Five seconds later
+// it logs the keys that it still waits for. It returns nil when every worker has
+// returned, also if someone else shut q down. An error means an invalid argument.
 func (p *Policy[K]) Run(ctx context.Context, q Queue[K], workers int, sync func(context.Context, K) Status) error {
 	switch {
 	case isNil(q):
@@ -43,10 +48,9 @@ func (p *Policy[K]) Run(ctx context.Context, q Queue[K], workers int, sync func(
 	}
 	defer cancelSyncs()
 
-	finished := inParallel(workers, func() {
-		for p.serveNext(ctx, syncCtx, q, sync) {
-		}
-	})
+	pool := &workerPool[K]{policy: p, queue: q, sync: sync, ctx: ctx, syncCtx: syncCtx, workers: p.workers.add(workers)}
+	defer p.workers.remove(pool.workers)
+	finished := pool.start()
 	select {
 	case <-ctx.Done():
 	case <-finished:
@@ -56,57 +60,132 @@ func (p *Policy[K]) Run(ctx context.Context, q Queue[K], workers int, sync func(
 	}
 
 	q.ShutDown()
-	defer time.AfterFunc(p.opts.DrainTimeout, cancelSyncs).Stop()
+	if closesWithin(finished, p.opts.DrainTimeout) {
+		return nil
+	}
+	cancelSyncs()
+	if !closesWithin(finished, slowShutdown) {
+		pool.logRunningSyncs()
+	}
 	<-finished
 	return nil
 }
 
-// inParallel runs work n times at once, and closes the channel after the last.
-func inParallel(n int, work func()) <-chan struct{} {
-	var workers sync.WaitGroup
-	for range n {
-		workers.Go(work)
+func closesWithin(c <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-c:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+// workerPool is one call to Run.
+type workerPool[K comparable] struct {
+	policy  *Policy[K]
+	queue   Queue[K]
+	sync    func(context.Context, K) Status
+	ctx     context.Context // no sync starts after it has ended
+	syncCtx context.Context // outlives ctx by DrainTimeout
+
+	workers    []*worker[K]
+	goroutines sync.WaitGroup
+}
+
+// start returns a channel that is closed when the last worker has returned.
+func (p *workerPool[K]) start() <-chan struct{} {
+	for _, w := range p.workers {
+		p.startWorker(w)
 	}
 	finished := make(chan struct{})
 	go func() {
-		workers.Wait()
+		p.goroutines.Wait()
 		close(finished)
 	}()
 	return finished
 }
 
-func (p *Policy[K]) serveNext(ctx, syncCtx context.Context, q Queue[K], sync func(context.Context, K) Status) bool {
-	key, shutDown := q.Get()
+func (p *workerPool[K]) startWorker(w *worker[K]) {
+	p.goroutines.Go(func() {
+		returned := false
+		defer func() {
+			// Nothing can stop runtime.Goexit, so another goroutine takes over.
+			if !returned {
+				p.startWorker(w)
+			}
+		}()
+		for p.serveNext(w) {
+		}
+		returned = true
+	})
+}
+
+func (p *workerPool[K]) serveNext(w *worker[K]) bool {
+	key, shutDown := p.queue.Get()
 	if shutDown {
 		return false
 	}
-	defer q.Done(key)
+	defer p.queue.Done(key)
 	// A queue that is shut down still hands out its backlog.
-	if ctx.Err() != nil {
+	if p.ctx.Err() != nil {
 		return false
 	}
-
-	start := p.stopwatch()
-	s := syncSafely(syncCtx, key, sync)
-	p.apply(syncCtx, q, key, s, p.stopwatch()-start)
+	p.syncAndApply(w, key)
 	return true
 }
 
-// stopwatch stands still unless someone observes. Since costs half as much as Now.
-func (p *Policy[K]) stopwatch() time.Duration {
-	if p.opts.Observe == nil {
-		return 0
+func (p *workerPool[K]) syncAndApply(w *worker[K], key K) {
+	opts := &p.policy.opts
+	running := runningSync[K]{key: key}
+	if opts.Observe != nil || opts.SyncTimeout > 0 {
+		running.startedAt = p.policy.age()
 	}
-	return p.opts.Clock.Since(p.created)
+	w.begin(running)
+
+	var result syncResult
+	returned := false
+	// Only a deferred call also runs after a panic or runtime.Goexit.
+	defer func() {
+		if !returned {
+			result = abortedSync(p.syncCtx, recover())
+		}
+		w.end()
+		if opts.Observe != nil {
+			result.took = p.policy.age() - running.startedAt
+		}
+		// With the sync's own context, a timeout could pass for a shutdown.
+		p.policy.apply(p.syncCtx, p.queue, key, &result)
+	}()
+
+	ctx := p.syncCtx
+	if opts.SyncTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = withTimeout(ctx, opts.Clock, opts.SyncTimeout)
+		defer cancel()
+	}
+	result.Status = p.sync(ctx, key)
+	returned = true
 }
 
-func syncSafely[K comparable](ctx context.Context, key K, sync func(context.Context, K) Status) (s Status) {
-	defer func() {
-		if value := recover(); value != nil {
-			err := fmt.Errorf("panic: %v", value)
-			klog.FromContext(ctx).Error(err, "Sync panicked", "key", key, "stack", string(debug.Stack()))
-			s = Recoverable(err)
+// abortedSync must be called while the sync's frames are still on the stack.
+// panicValue is nil for runtime.Goexit.
+func abortedSync(ctx context.Context, panicValue any) syncResult {
+	err := errors.New("the sync called runtime.Goexit")
+	if panicValue != nil {
+		err = fmt.Errorf("panic: %v", panicValue)
+		// The default handler would log a stack for every retry.
+		silent := klog.NewContext(ctx, klog.Logger{})
+		for _, handle := range utilruntime.PanicHandlers {
+			handle(silent, panicValue)
 		}
-	}()
-	return sync(ctx, key)
+	}
+	return syncResult{Status: Recoverable(err), stack: string(debug.Stack())}
+}
+
+func (p *workerPool[K]) logRunningSyncs() {
+	var keys []K
+	for _, s := range runningSyncs(p.workers) {
+		keys = append(keys, s.key)
+	}
+	klog.FromContext(p.ctx).Info("Shutdown is waiting for syncs that ignore their context", "keys", keys)
 }

@@ -2,6 +2,10 @@ package update_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -10,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/ctrlsync/ctrlsync/internal/testkit"
 	"github.com/ctrlsync/ctrlsync/update"
@@ -75,12 +81,95 @@ func TestAPanicIsLoggedAndRetried(t *testing.T) {
 		})
 
 		assert.Equal(t, []update.Outcome{
-			{Kind: update.KindRecoverable, Reason: "SyncRecoverableError", Duration: time.Second},
+			{Kind: update.KindRecoverable, Reason: "SyncRecoverableError", Duration: time.Second, Reported: true, Panicked: true},
 			{Kind: update.KindNoop, Duration: time.Second},
 		}, outcomes)
 		assert.Contains(t, log.String(), "panic: boom")
 		assert.Contains(t, log.String(), "TestAPanicIsLoggedAndRetried", "the stack")
 	})
+}
+
+func TestAKeyIsRetriedAfterItsSyncEndsBadly(t *testing.T) {
+	for want, fail := range map[string]func() update.Status{
+		"runtime.Goexit": func() update.Status { runtime.Goexit(); return update.Noop("") },
+		"boom":           func() update.Status { return update.FromError(errors.Join(errBoom, (*apierrors.StatusError)(nil))) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			log, p, attempts := testkit.NewLog(0), newPolicy(t, update.Options{}), 0
+
+			runFor(log.In(t.Context()), t, time.Minute, p, newQueue(t, key), 1, func(context.Context, string) update.Status {
+				if attempts++; attempts <= 3 {
+					return fail()
+				}
+				return update.Noop("")
+			})
+
+			assert.Equal(t, 4, attempts)
+			require.Len(t, log.Errors(), 1)
+			assert.ErrorContains(t, log.Errors()[0].Err, want)
+		})
+	}
+}
+
+func TestARepeatedPanicReachesTheHandlersEachTimeAndTheLogOnce(t *testing.T) {
+	var handled, syncs int
+	defaults := utilruntime.PanicHandlers
+	defer func() { utilruntime.PanicHandlers = defaults }()
+	utilruntime.PanicHandlers = append(slices.Clone(defaults), func(_ context.Context, value any) {
+		assert.Equal(t, "boom", value)
+		handled++
+	})
+
+	synctest.Test(t, func(t *testing.T) {
+		log, q := testkit.NewLog(0), workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](time.Minute, time.Hour))
+		for i := range 1000 {
+			q.Add(testkit.Name(i))
+		}
+		runFor(log.In(t.Context()), t, 10*time.Minute, newPolicy(t, update.Options{}), q, 1, func(context.Context, string) update.Status {
+			syncs++
+			panic("boom")
+		})
+
+		assert.Equal(t, 4000, syncs)
+		assert.Equal(t, syncs, handled)
+		assert.Len(t, log.Entries(), 1000)
+		assert.Contains(t, log.Errors()[999].ParameterKVList, "stack")
+	})
+}
+
+func TestAPanicIsLoggedWhateverFailedBefore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, attempts := testkit.NewLog(0), 0
+		runFor(log.In(t.Context()), t, time.Minute, newPolicy(t, update.Options{}), newQueue(t, key), 1, func(context.Context, string) update.Status {
+			if attempts++; attempts == 10 {
+				panic("boom")
+			}
+			return update.Recoverable(fmt.Errorf("request %d", attempts))
+		})
+		assert.Contains(t, log.String(), "Sync panicked")
+	})
+}
+
+func TestRunNamesTheSyncsThatHoldUpAShutdown(t *testing.T) {
+	for extra, want := range map[time.Duration]int{4 * time.Second: 0, time.Hour: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			log, p := testkit.NewLog(0), newPolicy(t, update.Options{DrainTimeout: time.Minute})
+
+			took := runFor(log.In(t.Context()), t, time.Second, p, newQueue(t, "slow", "prompt"), 3, func(ctx context.Context, key string) update.Status {
+				<-ctx.Done()
+				if key == "slow" {
+					time.Sleep(extra)
+				}
+				return update.Noop("")
+			})
+
+			assert.Equal(t, time.Minute+extra, took)
+			require.Len(t, log.Entries(), want)
+			for _, entry := range log.Entries() {
+				assert.Contains(t, entry.ParameterKVList, []string{"slow"})
+			}
+		})
+	}
 }
 
 func TestRunStopsWithoutServingTheBacklog(t *testing.T) {
@@ -124,4 +213,22 @@ func TestRunReturnsWhenTheQueueIsShutDown(t *testing.T) {
 		took := runFor(t.Context(), t, time.Hour, newPolicy(t, update.Options{}), q, 3, func(context.Context, string) update.Status { return update.Noop("") })
 		assert.Equal(t, time.Second-time.Hour, took)
 	})
+}
+
+// endless hands out one key again and again, so that only the Policy is measured.
+type endless struct {
+	queueCalls
+	more func() bool
+}
+
+func (q *endless) Get() (string, bool) { return key, !q.more() }
+func (q *endless) Forget(string)       {}
+func (q *endless) Done(string)         {}
+func (q *endless) ShutDown()           {}
+
+func BenchmarkNoopSync(b *testing.B) {
+	left := b.N
+	q := &endless{more: func() bool { left--; return left >= 0 }}
+	b.ReportAllocs()
+	require.NoError(b, newPolicy(b, update.Options{}).Run(b.Context(), q, 1, func(context.Context, string) update.Status { return update.Noop("") }))
 }

@@ -18,12 +18,15 @@ const overdueDelay = time.Second
 type Status struct {
 	_ [0]func() // not comparable: == would panic on some errors
 
-	kind    Kind
-	wake    wakeUps
-	reason  string
-	message string // of a Success or Noop
-	cause   error  // of a failure; never nil there
-	object  runtime.Object
+	kind      Kind
+	quiet     bool // Quiet was called; on a join it covers every step
+	oneReason bool // WithReason was called on a Success; on a join it covers every step
+	wake      wakeUps
+	reason    string
+	message   string // of a Success or Noop that is not a join
+	cause     error  // of a failure; never nil there, and its Error does not panic
+	object    runtime.Object
+	join      *join // nil unless several steps were joined
 }
 
 // wakeUps are the requests to run again. A joined Status can hold all three.
@@ -59,7 +62,7 @@ func failed(kind Kind, err error) Status {
 	}
 	return Status{
 		kind:  kind,
-		cause: err,
+		cause: printable(err),
 		wake:  wakeUps{backoff: kind == KindRecoverable, poll: kind == KindIncomplete},
 	}
 }
@@ -93,9 +96,18 @@ func (s Status) After(d time.Duration) Status {
 }
 
 // WithReason replaces the reason in Events, conditions and metrics. Use one of
-// a few fixed UpperCamelCase words, and put the details in the message.
+// a few fixed UpperCamelCase words, and put the details in the message. The
+// Successes in a failed [Join] keep their own reasons.
 func (s Status) WithReason(reason string) Status {
-	s.reason = reason
+	s.reason, s.oneReason = reason, s.kind == KindSuccess
+	return s
+}
+
+// Quiet marks a failure as routine, such as a rollout in progress. It is retried
+// as its kind says, with no Event, and is logged at V(2). Quiet does nothing to
+// a Success or a Noop.
+func (s Status) Quiet() Status {
+	s.quiet = s.cause != nil
 	return s
 }
 
@@ -112,7 +124,20 @@ func (s Status) Message() string {
 	if s.cause != nil {
 		return s.cause.Error()
 	}
-	return s.message
+	if s.join == nil {
+		return s.message
+	}
+	var messages []string
+	s.eachStep(func(step Status) { messages = append(messages, step.message) })
+	return joinMessages(messages)
+}
+
+// String returns the kind and then the message, as in "Fatal: port 0 is invalid".
+func (s Status) String() string {
+	if message := s.Message(); message != "" {
+		return s.kind.String() + ": " + message
+	}
+	return s.kind.String()
 }
 
 // Err returns nil for Success and Noop. For a failure it returns an error that

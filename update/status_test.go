@@ -1,24 +1,20 @@
 package update_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"reflect"
-	"strings"
 	"testing"
 	"time"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
@@ -83,97 +79,45 @@ func TestStatusSurvivesWrapping(t *testing.T) {
 	calls := f.apply(update.FromError(fmt.Errorf("sync: %w", sent.Err())))
 
 	assert.Equal(t, "Forget, AddAfter 1m0s", calls)
-	assert.Equal(t, []testkit.Event{{Object: web, Type: "Warning", Reason: "NoSecret", Action: "Sync", Note: "sync: boom"}}, f.events.Events())
-}
-
-func TestJoinRanksInAnyOrder(t *testing.T) {
-	ranked := []update.Status{
-		update.Noop(""), update.Success(""), update.Fatal(errBoom), update.Incomplete(errBoom), update.Recoverable(errBoom),
-	}
-	for i, a := range ranked {
-		for j, b := range ranked {
-			want := ranked[max(i, j)].Kind()
-			assert.Equal(t, want, update.Join(a, b).Kind())
-			if want != update.KindNoop && want != update.KindSuccess {
-				assert.Equal(t, want, update.FromError(errors.Join(a.Err(), b.Err())).Kind())
-			}
-		}
-	}
-	assert.Equal(t, update.KindNoop, update.Join().Kind())
-	assert.Equal(t, "a; b", update.Join(update.Success("a"), update.Noop("x"), update.Success(""), update.Success("b")).Message())
-}
-
-func TestFatalJoinedWithRecoverableIsRetriedAndBothAreReported(t *testing.T) {
-	badSpec, writeFailed := errors.New("bad spec"), errors.New("status write failed")
-	fatal, recoverable := update.Fatal(badSpec).For(web), update.Recoverable(writeFailed)
-
-	for _, joined := range []update.Status{update.Join(fatal, recoverable), update.Join(recoverable, fatal)} {
-		f := newFixture(t, update.Options{})
-		assert.Equal(t, "AddRateLimited", f.apply(joined))
-		require.ErrorIs(t, joined.Err(), badSpec)
-		require.ErrorIs(t, joined.Err(), writeFailed)
-		require.Len(t, f.events.Events(), 1)
-		assert.Contains(t, f.events.Events()[0].Note, "bad spec")
-		assert.Contains(t, f.events.Events()[0].Note, "status write failed")
-	}
-}
-
-func TestJoinInALoopKeepsEveryMessage(t *testing.T) {
-	var joined update.Status
-	for _, text := range []string{"a", "b", "c"} {
-		joined = update.Join(joined, update.Recoverable(errors.New(text)))
-	}
-	assert.Equal(t, "a; b; c", joined.Message())
-}
-
-func TestJoinTakesReasonAndObjectFromTheWinningKind(t *testing.T) {
-	f := newFixture(t, update.Options{})
-	f.apply(update.Join(
-		update.Fatal(errBoom).WithReason("Loser").For(testkit.Settled("loser")),
-		update.Incomplete(errBoom),
-		update.Incomplete(errBoom).WithReason("First").For(web),
-		update.Incomplete(errBoom).WithReason("Second").For(testkit.Settled("second")),
-	))
-
-	require.Equal(t, []string{"First"}, f.events.Reasons())
+	require.Equal(t, []string{"NoSecret sync: boom"}, f.notes())
 	assert.Same(t, web, f.events.Events()[0].Object)
-	assert.Equal(t, "SyncRecoverableError", update.Join(update.Fatal(errBoom).WithReason("Loser"), update.Recoverable(errBoom)).Reason())
 }
 
-func TestConditionDoesNotFlapBetweenSuccessAndNoop(t *testing.T) {
-	for _, s := range []update.Status{update.Success("made").WithReason("Made"), update.Noop("fine")} {
-		got := s.Condition("Ready", 3)
-		got.LastTransitionTime = metav1.Time{}
-		assert.Equal(t, metav1.Condition{Type: "Ready", Status: "True", Reason: "Synced", ObservedGeneration: 3}, got)
-	}
+func TestStringGivesTheKindAndTheMessage(t *testing.T) {
+	assert.Equal(t, "Noop, Success: made, Fatal: boom", fmt.Sprintf("%v, %v, %v", update.Status{}, update.Success("made"), update.Fatal(errBoom)))
 }
 
-func TestConditionReasons(t *testing.T) {
-	for reason, want := range map[string]string{
-		"": "SyncFatalError", "Bad_Spec:2,x": "Bad_Spec:2,x", "no such secret": "noSuchSecret", "404 gone:": "gone", "!": "SyncFatalError",
+// Every method of these panics, since it is promoted from a nil pointer.
+type (
+	emptyAPIError  struct{ *apierrors.StatusError }
+	emptyPathError struct{ *fs.PathError }
+)
+
+func TestAnErrorThatPanicsIsAnOrdinaryFailure(t *testing.T) {
+	for name, err := range map[string]error{
+		"a nil API error in a join":   errors.Join(errBoom, (*apierrors.StatusError)(nil)),
+		"a nil error in a deep join":  errors.Join(errors.Join((*fs.PathError)(nil), errBoom), errConflict),
+		"a nil error in an Aggregate": utilerrors.NewAggregate([]error{errBoom, (*fs.PathError)(nil)}),
+		"an empty API error":          fmt.Errorf("%w: %w", errBoom, emptyAPIError{}),
+		"an empty wrapper":            errors.Join(errBoom, emptyPathError{}),
+		"a wrapped nil wrapper":       errors.Join(errBoom, fmt.Errorf("open: %w", (*fs.PathError)(nil))),
 	} {
-		got := update.Fatal(errBoom).WithReason(reason).Condition("Ready", 1)
-		assert.Equal(t, want, got.Reason)
-		assert.Equal(t, metav1.ConditionFalse, got.Status)
-		assert.Equal(t, "boom", got.Message)
-	}
-}
+		t.Run(name, func(t *testing.T) {
+			for _, s := range []update.Status{update.FromError(err), update.Recoverable(err)} {
+				f := newFixture(t, update.Options{})
+				stopped, stop := context.WithCancel(f.ctx) // so that the Policy looks for a cancellation too
+				stop()
+				f.ctx = stopped
 
-func TestConditionAlwaysPassesValidation(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
-	pieces := []string{"a", "Z", "7", "_", ",", ":", " ", "-", "é", "世", "\xff", "%s", "\n"}
-	text := func(longest int) string {
-		var b strings.Builder
-		for range random.IntN(longest) {
-			b.WriteString(pieces[random.IntN(len(pieces))])
-		}
-		return b.String()
-	}
-	for i := range 300 {
-		s := update.Incomplete(errors.New(text(40_000))).WithReason(text([]int{4, 4_000}[i%2]))
-		c := s.Condition("Ready", random.Int64N(5)-1)
+				assert.Equal(t, "AddRateLimited", f.apply(s.For(web)))
+				require.Len(t, f.notes(), 1)
+				assert.Contains(t, f.notes()[0], "boom")
+				assert.True(t, s.SetConditions(&[]metav1.Condition{{Type: "Ready"}}, nil, 1))
 
-		require.Empty(t, validation.ValidateCondition(c, field.NewPath("condition")))
-		require.True(t, utf8.ValidString(c.Message))
+				_, returned := f.Result(f.ctx, key, s)
+				require.ErrorContains(t, returned, "boom")
+				assert.ErrorIs(t, returned, errBoom)
+			}
+		})
 	}
 }
