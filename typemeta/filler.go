@@ -103,20 +103,6 @@ func (f *Filler) Transform(obj any) (any, error) {
 	return obj, nil
 }
 
-// ControllerRef returns the reference that makes owner the controller of
-// another object, as [metav1.NewControllerRef] does. It never writes to owner.
-func (f *Filler) ControllerRef(owner runtime.Object) (metav1.OwnerReference, error) {
-	gvk, err := f.GVK(owner)
-	if err != nil {
-		return metav1.OwnerReference{}, err
-	}
-	metadata, err := meta.Accessor(owner)
-	if err != nil {
-		return metav1.OwnerReference{}, fmt.Errorf("typemeta: refer to %T as an owner: %w", owner, err)
-	}
-	return *metav1.NewControllerRef(metadata, gvk), nil
-}
-
 // inspect returns the type of obj, and the kind that it lacks, if any.
 func (f *Filler) inspect(obj runtime.Object) (t *goType, missing *kind, err error) {
 	if t, err = f.typeOf(obj); err == nil {

@@ -78,9 +78,10 @@ type typeID uintptr
 
 func idOf(obj runtime.Object) typeID { return typeID(reflect.ValueOf(reflect.TypeOf(obj)).Pointer()) }
 
-func isNil(obj runtime.Object) bool {
+// isNil also sees a nil pointer inside an interface.
+func isNil[T any](obj T) bool {
 	v := reflect.ValueOf(obj)
-	return obj == nil || v.Kind() == reflect.Pointer && v.IsNil()
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // known returns nil for a type that has not been met.
