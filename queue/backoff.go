@@ -15,8 +15,8 @@ import (
 // limit, so keys that fail together drift apart.
 //
 // Unlike client-go's default it has no bucket that all keys share, so no key
-// waits for the failures of others. Your client's QPS setting is then what
-// bounds the load on the API server.
+// waits for the failures of others. [Config.RetryRate] is then what bounds the
+// load on the API server in an outage.
 //
 // Backoff panics unless 0 < base <= limit.
 func Backoff[K comparable](base, limit time.Duration) workqueue.TypedRateLimiter[K] {
@@ -26,43 +26,41 @@ func Backoff[K comparable](base, limit time.Duration) workqueue.TypedRateLimiter
 	if limit < base {
 		panic(fmt.Sprintf("queue: Backoff: limit is %v; use at least base (%v)", limit, base))
 	}
-	return &backoff[K]{base: base, limit: limit, failures: newKeyMap[K, int]()}
+	return &backoff[K]{base: base, limit: limit}
 }
 
 type backoff[K comparable] struct {
 	base, limit time.Duration
 
 	mu       sync.Mutex
-	failures keyMap[K, int]
+	failures shrinkingMap[K, int]
 }
 
 func (b *backoff[K]) When(key K) time.Duration {
 	b.mu.Lock()
-	count, _ := b.failures.obtain(key)
-	failures := count.value
-	count.value++
+	failures := b.failures.get(key)
+	b.failures.set(key, failures+1)
 	b.mu.Unlock()
-
-	shortest := b.limit - b.limit/5
-	if b.base <= shortest>>failures {
-		shortest = b.base << failures
-	}
-	return shortest + rand.N(min(shortest/4, b.limit-shortest)+1)
+	return backoffDelay(b.base, b.limit, failures)
 }
 
 func (b *backoff[K]) NumRequeues(key K) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if count := b.failures.get(key); count != nil {
-		return count.value
-	}
-	return 0
+	return b.failures.get(key)
 }
 
 func (b *backoff[K]) Forget(key K) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if count := b.failures.get(key); count != nil {
-		b.failures.remove(count)
+	b.failures.delete(key)
+}
+
+// backoffDelay returns the delay that follows the given number of earlier failures.
+func backoffDelay(base, limit time.Duration, failures int) time.Duration {
+	shortest := limit - limit/5
+	if base <= shortest>>failures {
+		shortest = base << failures
 	}
+	return shortest + rand.N(min(shortest/4, limit-shortest)+1)
 }

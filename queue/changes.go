@@ -9,63 +9,48 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// progress is what an object's status says about its last sync.
-type progress struct {
-	observed int64 // the generation; zero: none
-	reported bool  // the object has a place for that generation
-	unready  bool
+// ChangedOutsideStatus reports whether anything but the status differs between
+// two versions of an object. A new generation or the start of a deletion
+// counts; the resourceVersion and managedFields never do.
+//
+// As [Options.Changed] it saves the sync that follows each status write. That is
+// safe only if those writes are reported to [Queue.Track], and no sync acts on
+// a change to the status. Otherwise a sync can read a status that is out of
+// date, leave it as it is, and never be run again.
+func ChangedOutsideStatus(old, new metav1.Object) bool {
+	return isNil(old) || isNil(new) || replacedOrDeleted(old, new) ||
+		old.GetGeneration() != new.GetGeneration() || contentChangedOutsideStatus(old, new)
 }
 
-func (r *fieldReader) progressOf(obj metav1.Object) progress {
-	status := r.field(contentOf(obj), "status")
-	observed := r.field(status, "observedGeneration")
-	p := progress{observed: intOf(observed), reported: observed.IsValid()}
-
-	conditions := r.field(status, "conditions")
-	if conditions.Kind() != reflect.Slice {
-		return p
-	}
-	blank := indirect(reflect.Zero(conditions.Type().Elem()))
-	p.reported = p.reported || r.field(blank, "observedGeneration").IsValid()
-
-	var lowest int64
-	for i := range conditions.Len() {
-		condition := indirect(conditions.Index(i))
-		if stringOf(r.field(condition, "type")) == "Ready" &&
-			stringOf(r.field(condition, "status")) == string(metav1.ConditionFalse) {
-			p.unready = true
-		}
-		if n := intOf(r.field(condition, "observedGeneration")); n > 0 && (lowest == 0 || n < lowest) {
-			lowest, p.reported = n, true
-		}
-	}
-	if p.observed == 0 {
-		p.observed = lowest
-	}
-	return p
-}
-
-// isReplay reports whether an update comes from a resync or a relist. Fake
-// clientsets leave every resourceVersion empty, so two empty ones prove nothing.
+// isReplay reports whether an update comes from a resync or a relist.
+//
+// Fake clientsets leave the resourceVersion as the test set it, if it set one,
+// so there an equal version proves nothing. Unlike a server they set no
+// creation time, which gives them away.
 func isReplay(old, updated metav1.Object) bool {
-	if version := updated.GetResourceVersion(); version != "" {
-		return version == old.GetResourceVersion()
+	if reflect.TypeOf(updated).Kind() == reflect.Pointer && old == updated {
+		return true
 	}
-	return reflect.TypeOf(updated).Kind() == reflect.Pointer && old == updated
+	version, created := updated.GetResourceVersion(), updated.GetCreationTimestamp()
+	return version != "" && version == old.GetResourceVersion() && (!created.IsZero() || reflect.DeepEqual(old, updated))
 }
 
-// cannotWait reports the updates that no option may delay or drop: the object
-// was replaced during a gap in the watch, is being deleted, or lost its status,
-// as after a restore from backup.
-func (r *fieldReader) cannotWait(old, updated metav1.Object) bool {
-	return old.GetUID() != updated.GetUID() ||
-		old.GetDeletionTimestamp() == nil && updated.GetDeletionTimestamp() != nil ||
-		r.progressOf(updated).observed < r.progressOf(old).observed
+// replacedOrDeleted reports whether the object was deleted and made again during
+// a gap in the watch, or its deletion has just begun.
+func replacedOrDeleted(old, updated metav1.Object) bool {
+	return old.GetUID() != updated.GetUID() || old.GetDeletionTimestamp() == nil && updated.GetDeletionTimestamp() != nil
 }
 
-// changedOutsideStatus compares two versions of one generation.
-func (r *fieldReader) changedOutsideStatus(old, updated metav1.Object) bool {
-	return metadataChanged(old, updated) || updated.GetGeneration() == 0 && r.bodyChanged(old, updated)
+// lostStatus reports whether the observed generation went back, as it does after
+// a restore from backup.
+func lostStatus(old, updated metav1.Object) bool {
+	return observedGenerationOf(updated).value < observedGenerationOf(old).value
+}
+
+// contentChangedOutsideStatus does not look at the generation, because some
+// changes leave it alone: binding a Pod is one.
+func contentChangedOutsideStatus(old, updated metav1.Object) bool {
+	return metadataChanged(old, updated) || bodyChanged(old, updated)
 }
 
 func metadataChanged(old, updated metav1.Object) bool {
@@ -77,47 +62,42 @@ func metadataChanged(old, updated metav1.Object) bool {
 		!ptr.Equal(old.GetDeletionGracePeriodSeconds(), updated.GetDeletionGracePeriodSeconds())
 }
 
-func (r *fieldReader) bodyChanged(old, updated metav1.Object) bool {
+func bodyChanged(old, updated metav1.Object) bool {
 	switch updated.(type) {
 	case *metav1.PartialObjectMetadata, *metav1.ObjectMeta:
-		return true // the body is not here to compare
+		// The body is not here to compare, so only a generation can speak for it.
+		return updated.GetGeneration() == 0
 	}
 	before, after := contentOf(old), contentOf(updated)
 	if before.Type() != after.Type() {
 		return true
 	}
-	differs := func(name string) bool {
+	for name, pair := range pairedFields(before, after) {
 		switch name {
 		case "apiVersion", "kind", "metadata", "status":
-			return false
+		default:
+			if compare(pair.before, pair.after, false) != same {
+				return true
+			}
 		}
-		return !reflect.DeepEqual(r.value(before, name), r.value(after, name))
 	}
-	return slices.ContainsFunc(r.names(before), differs) ||
-		after.Kind() == reflect.Map && slices.ContainsFunc(r.names(after), differs)
+	return false
 }
 
-// value differs from field in telling an unset pointer from a pointer to zero.
-func (r *fieldReader) value(content reflect.Value, name string) any {
-	var v reflect.Value
-	if content.Kind() == reflect.Map {
-		v = content.MapIndex(reflect.ValueOf(name))
-	} else {
-		v, _ = content.FieldByIndexErr(r.fieldsOf(content.Type())[name])
-	}
-	if !v.IsValid() {
-		return nil
-	}
-	return v.Interface()
+func compareStatus(old, updated metav1.Object) difference {
+	return compare(statusOf(old), statusOf(updated), false)
 }
 
-func (r *fieldReader) names(content reflect.Value) []string {
-	if content.Kind() == reflect.Struct {
-		return slices.Collect(maps.Keys(r.fieldsOf(content.Type())))
+// statusMayMatter judges an update in which nothing outside the status changed.
+func statusMayMatter(old, updated metav1.Object) bool {
+	switch compareStatus(old, updated) {
+	case same:
+		// What changed may be what this cache leaves out, as a metadata-only
+		// informer or a transform does. The sync may still read it from the server.
+		return old.GetResourceVersion() != updated.GetResourceVersion()
+	case cosmetic:
+		return false
+	default:
+		return true
 	}
-	var names []string
-	for key := range content.Seq() {
-		names = append(names, key.String())
-	}
-	return names
 }

@@ -1,30 +1,32 @@
 // Package queue decides when a controller's keys are synced: a user's change
-// now, and the routine work of a restart or a resync spread out over time.
+// now, the routine work of a restart or a resync spread out over time, and
+// nothing before the cache shows what the key's last sync wrote.
 //
-// An [Enqueuer] is the event handler for the kind that the controller owns. It
-// works with any workqueue. [Enqueuer.Related] gives the handlers for other
-// kinds, such as children ([Owner]) and referenced Secrets ([Referrers]). The
-// first row that matches an event says what happens:
+// An [Enqueuer] is the event handler for the controller's primary kind, the one
+// that its keys name. It works with any workqueue. [Enqueuer.Related] gives the
+// handlers for other kinds, such as children ([Owner]) and referenced Secrets
+// ([Referrers]). The first row that matches an event says what happens:
 //
-//	Event                                  Owned kind          Related kind
-//	in the initial list                    spread if settled   spread
-//	created later, or deleted              now                 now
-//	replayed by a resync or a relist       spread              nothing
-//	new UID, deletion begun, or the
-//	  observed generation went back        now                 now
-//	new generation                         now                 now
-//	labels, annotations, finalizers,
-//	  owners; at generation 0, any field
-//	  outside status                       now                 now
-//	status alone                           nothing             now
+//	Event                                      Primary kind    Related kind
+//	in the initial list, and settled           spread          spread
+//	  being deleted, or edited since its sync  now             spread
+//	  otherwise                                background      spread
+//	created later, or deleted                  now             now
+//	replayed by a resync or a relist           spread          nothing
+//	anything outside the status changed        now             now
+//	only times that were set, or the
+//	  messages of conditions, changed          nothing         now
+//	the status changed                         now, paced      now
 //
-// "Now" is the queue's Add. "Spread" is its AddAfter, with delays laid evenly
-// over [Options.Window]. [Options] and [RelatedOptions] adjust the rows.
+// "Now" is the queue's Add, and "background" its AddAfter with no delay.
+// "Spread" is AddAfter with delays laid evenly over [Options.Window]. [Options]
+// and [RelatedOptions] adjust the rows.
 //
 // [Queue] is an optional replacement for client-go's rate-limiting queue. It
-// serves keys from Add before those whose delay ran out, starves neither, and
-// can cancel a delay. [Backoff] is a rate limiter under which failing keys do
-// not slow each other down.
+// serves keys from Add before those whose delay ran out, and starves neither. It
+// can hold a key until its writes are cached ([Queue.Track]), bound the retries
+// in an outage ([Config.RetryRate]) and take turns among tenants ([NewFair]).
+// [Backoff] is a rate limiter under which failing keys do not slow each other down.
 //
 // # What to know
 //

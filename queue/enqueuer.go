@@ -3,24 +3,23 @@ package queue
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 )
 
-// Adder is the part of a workqueue that an [Enqueuer] uses.
+// Adder is the part of a workqueue that an [Enqueuer] needs. It also calls
+// Forget and ShuttingDown on a queue that has them.
 type Adder[K comparable] interface {
 	Add(K)
 	AddAfter(K, time.Duration)
 }
 
-// Options configures an [Enqueuer]. The zero value delays nothing.
+// Options configures an [Enqueuer]. The zero value spreads nothing.
 type Options struct {
 	_ struct{}
 
@@ -36,17 +35,22 @@ type Options struct {
 	// Settled says whether an object in the initial list can wait its turn. It is
 	// not asked about an object that is being deleted, which never waits.
 	//
-	// Nil means: the object has no Ready condition that is False, and its
-	// generation is above zero and equals status.observedGeneration or, without
-	// that, the lowest observedGeneration in its conditions. Kinds that report
-	// neither, such as ConfigMap and Ingress, are spread only if you set Settled.
+	// Nil means the function [Settled]. Kinds that report no observed generation,
+	// such as ConfigMap and Ingress, are spread only if you set this.
 	Settled func(metav1.Object) bool
 
-	// Changed says whether an update that keeps the generation needs a sync.
+	// Changed says whether an update that keeps the generation needs a sync. What
+	// it accepts is never paced. See [ChangedOutsideStatus] for one.
 	//
-	// Nil means: labels, annotations, finalizers or owners differ or, for a kind
-	// without generations, anything but the status does.
+	// Nil means that every update does, those to the status alone under
+	// StatusPace. The exception is a status in which only times that were already
+	// set, or the messages of conditions, have changed: a controller that writes
+	// those in each sync would wake itself for ever.
 	Changed func(old, new metav1.Object) bool
+
+	// StatusPace limits how often changes to an object's status alone wake it.
+	// Zero means 50 at once, and then one each 10 seconds.
+	StatusPace Pace
 
 	// Seed makes the delays repeatable, for tests. Zero means random.
 	Seed uint64
@@ -54,20 +58,29 @@ type Options struct {
 	// Logger gets the events that cannot be handled. Zero means klog.Background.
 	Logger klog.Logger
 
-	// Clock must be the queue's clock. Nil means the real clock.
+	// Clock must be the queue's clock. Nil means the real clock. Timers use its
+	// AfterFunc if it has one, and otherwise the real clock's.
 	Clock clock.PassiveClock
 }
 
-// Enqueuer is the [cache.ResourceEventHandler] for the kind that a controller
-// owns; the package comment lists what it does with each event. It is safe for
-// concurrent use, and has no goroutine to stop.
+// Enqueuer is the [cache.ResourceEventHandler] for a controller's primary kind,
+// the one that its keys name. The package comment lists what it does with each
+// event. It is safe for concurrent use, and has no goroutine to stop.
 type Enqueuer[K comparable] struct {
-	queue    Adder[K]
-	key      func(cache.ObjectName) K
-	opts     Options
-	spreader *spreader[K]
-	fields   fieldReader
-	hint     sync.Once
+	queue       Adder[K]
+	key         func(cache.ObjectName) K
+	opts        Options
+	clock       enqueuerClock
+	spreader    *spreader[K]
+	statusPacer *pacer[K]
+	hint        sync.Once
+
+	// These two take the queue's better way where it has one.
+	addRoutine func(K, time.Duration)
+	forget     func(K)
+
+	mu     sync.Mutex
+	pacers []*pacer[K] // pacers only grows; it holds statusPacer and those of Related.
 }
 
 // NewEnqueuer returns an Enqueuer that feeds q. For key, pass
@@ -82,13 +95,34 @@ func NewEnqueuer[K comparable](q Adder[K], key func(cache.ObjectName) K, opts Op
 	case opts.Window < 0:
 		return nil, fmt.Errorf("queue: Options.Window is %v; use a positive duration, or zero for no delay", opts.Window)
 	}
+	if err := opts.StatusPace.validate("Options.StatusPace"); err != nil {
+		return nil, err
+	}
+	if opts.StatusPace == (Pace{}) {
+		opts.StatusPace = Pace{Burst: 50, Interval: 10 * time.Second}
+	}
 	if opts.Logger.IsZero() {
 		opts.Logger = klog.Background()
 	}
 	if opts.Clock == nil {
 		opts.Clock = clock.RealClock{}
 	}
-	return &Enqueuer[K]{queue: q, key: key, opts: opts, spreader: newSpreader[K](opts)}, nil
+
+	e := &Enqueuer[K]{
+		queue: q, key: key, opts: opts, clock: enqueuerClock{opts.Clock, opts.Clock.Now()},
+		addRoutine: q.AddAfter, forget: func(K) {},
+	}
+	e.spreader = newSpreader[K](opts, e.clock)
+	e.statusPacer = e.newPacer(opts.StatusPace)
+	// The concrete type is asked for, so that a wrapper which embeds a Queue to
+	// replace its AddAfter is not bypassed.
+	switch q := q.(type) {
+	case *Queue[K]:
+		e.addRoutine, e.forget = q.spread, func(key K) { q.forget(key, false) }
+	case interface{ Forget(K) }:
+		e.forget = q.Forget
+	}
+	return e, nil
 }
 
 // ByName is the key function for a queue of cache.ObjectName.
@@ -98,27 +132,8 @@ func ByName(name cache.ObjectName) cache.ObjectName { return name }
 // then. A key that is already waiting keeps its turn.
 func (e *Enqueuer[K]) Spread(key K) time.Duration {
 	delay := e.spreader.timeLeft(key)
-	e.queue.AddAfter(key, delay)
+	e.addRoutine(key, delay)
 	return delay
-}
-
-// urgency is what an event calls for.
-type urgency uint8
-
-const (
-	never urgency = iota
-	inTurn
-	atOnce
-)
-
-func (e *Enqueuer[K]) enqueue(name cache.ObjectName, when urgency) {
-	switch when {
-	case atOnce:
-		e.queue.Add(e.key(name))
-	case inTurn:
-		e.Spread(e.key(name))
-	case never:
-	}
 }
 
 // OnAdd implements [cache.ResourceEventHandler].
@@ -127,11 +142,21 @@ func (e *Enqueuer[K]) OnAdd(obj any, isInInitialList bool) {
 	if !ok {
 		return
 	}
-	when := atOnce
-	if isInInitialList && e.settled(added) {
-		when = inTurn
+	key := e.key(cache.MetaObjectToName(added))
+	switch {
+	case !isInInitialList:
+		e.startAfresh(key)
+		e.queue.Add(key)
+	case added.GetDeletionTimestamp() != nil:
+		e.queue.Add(key)
+	case e.settled(added):
+		e.Spread(key)
+	case editedSinceObserved(added):
+		e.queue.Add(key)
+	default:
+		// Nothing shows that a user waits for it, so it must not hold up one who does.
+		e.addRoutine(key, 0)
 	}
-	e.enqueue(cache.MetaObjectToName(added), when)
 }
 
 // OnUpdate implements [cache.ResourceEventHandler].
@@ -140,92 +165,91 @@ func (e *Enqueuer[K]) OnUpdate(oldObj, newObj any) {
 	if !ok {
 		return
 	}
-	when := atOnce
-	if old, ok := e.metadata(oldObj); ok {
-		when = e.urgencyOfUpdate(old, updated)
+	key := e.key(cache.MetaObjectToName(updated))
+	old, ok := e.metadata(oldObj)
+	switch {
+	case !ok:
+		e.queue.Add(key)
+	case isReplay(old, updated):
+		e.Spread(key)
+	case replacedOrDeleted(old, updated):
+		e.startAfresh(key)
+		e.queue.Add(key)
+	case old.GetGeneration() != updated.GetGeneration():
+		e.onNewGeneration(key, old, updated)
+	case lostStatus(old, updated):
+		e.queue.Add(key)
+	case e.opts.Changed != nil:
+		if e.opts.Changed(old, updated) {
+			e.queue.Add(key)
+		}
+	case contentChangedOutsideStatus(old, updated):
+		e.queue.Add(key)
+	case statusMayMatter(old, updated):
+		e.statusPacer.wake(key)
 	}
-	e.enqueue(cache.MetaObjectToName(updated), when)
+}
+
+// onNewGeneration tells an edit from a status write, which also raises the
+// generation if a custom resource has no status subresource.
+func (e *Enqueuer[K]) onNewGeneration(key K, old, updated metav1.Object) {
+	edited := compareStatus(old, updated) == same || contentChangedOutsideStatus(old, updated)
+	if edited {
+		e.startAfresh(key)
+	}
+	switch {
+	case lostStatus(old, updated):
+		e.queue.Add(key)
+	case e.opts.SpreadUpdates:
+		e.Spread(key)
+	case edited || e.opts.Changed != nil:
+		e.queue.Add(key)
+	default:
+		e.statusPacer.wake(key)
+	}
 }
 
 // OnDelete implements [cache.ResourceEventHandler].
 func (e *Enqueuer[K]) OnDelete(obj any) {
 	if name, ok := e.deletedName(obj); ok {
-		e.enqueue(name, atOnce)
+		key := e.key(name)
+		e.startAfresh(key)
+		e.queue.Add(key)
 	}
 }
 
-func (e *Enqueuer[K]) urgencyOfUpdate(old, updated metav1.Object) urgency {
-	changed := e.opts.Changed
-	if changed == nil {
-		changed = e.fields.changedOutsideStatus
+// startAfresh keeps a user's edit from inheriting the backoff and the paces
+// that the object's earlier troubles have earned.
+func (e *Enqueuer[K]) startAfresh(key K) {
+	e.mu.Lock()
+	pacers := e.pacers
+	e.mu.Unlock()
+	for _, p := range pacers {
+		p.reset(key)
 	}
-	switch {
-	case isReplay(old, updated):
-		return inTurn
-	case e.fields.cannotWait(old, updated):
-		return atOnce
-	case old.GetGeneration() != updated.GetGeneration():
-		if e.opts.SpreadUpdates {
-			return inTurn
-		}
-		return atOnce
-	case changed(old, updated):
-		return atOnce
-	}
-	return never
+	e.forget(key)
+}
+
+func (e *Enqueuer[K]) newPacer(pace Pace) *pacer[K] {
+	p := &pacer[K]{bucket: newTokenBucket(float64(pace.Burst), pace.Interval), clock: e.clock, add: e.queue.Add}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.pacers = append(e.pacers, p)
+	return p
 }
 
 func (e *Enqueuer[K]) settled(obj metav1.Object) bool {
-	if obj.GetDeletionTimestamp() != nil {
-		return false
-	}
 	if e.opts.Settled != nil {
 		return e.opts.Settled(obj)
 	}
-	p := e.fields.progressOf(obj)
-	if e.opts.Window > 0 && (obj.GetGeneration() == 0 || !p.reported) {
+	if Settled(obj) {
+		return true
+	}
+	if e.opts.Window > 0 && (obj.GetGeneration() == 0 || !observedGenerationOf(obj).hasField) {
 		e.hint.Do(func() {
 			e.opts.Logger.Info("An object reports no observed generation, so it is not spread at start; if its kind never does, set Options.Settled",
 				"type", fmt.Sprintf("%T", obj), "object", klog.KObj(obj))
 		})
 	}
-	return !p.unready && obj.GetGeneration() > 0 && obj.GetGeneration() == p.observed
-}
-
-func (e *Enqueuer[K]) metadata(obj any) (metav1.Object, bool) {
-	metadata, ok := metadataOf(obj)
-	if !ok {
-		e.opts.Logger.Error(nil, "Cannot enqueue for a value that has no object metadata", "type", fmt.Sprintf("%T", obj))
-	}
-	return metadata, ok
-}
-
-// deletedName trusts a tombstone's key, because its object may be missing.
-func (e *Enqueuer[K]) deletedName(obj any) (cache.ObjectName, bool) {
-	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-		name, err := cache.ParseObjectName(tombstone.Key)
-		if err != nil {
-			e.opts.Logger.Error(err, "Cannot enqueue for a tombstone")
-		}
-		return name, err == nil
-	}
-	deleted, ok := e.metadata(obj)
-	if !ok {
-		return cache.ObjectName{}, false
-	}
-	return cache.MetaObjectToName(deleted), true
-}
-
-func metadataOf(obj any) (metav1.Object, bool) {
-	if isNil(obj) {
-		return nil, false
-	}
-	metadata, err := meta.Accessor(obj)
-	return metadata, err == nil
-}
-
-// isNil also sees a nil pointer inside an interface.
-func isNil[T any](value T) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+	return false
 }

@@ -25,6 +25,7 @@ import (
 const (
 	now     = "now shop/web"
 	spread  = "spread shop/web"
+	behind  = "behind shop/web"
 	nothing = ""
 )
 
@@ -57,9 +58,9 @@ func TestUpdates(t *testing.T) {
 	type reactions [3]string
 	always := reactions{now, now, now}
 	tests := []struct {
-		name           string
-		edit           func(*appsv1.Deployment)
-		owned, related reactions
+		name             string
+		edit             func(*appsv1.Deployment)
+		primary, related reactions
 	}{
 		{"replay", func(d *appsv1.Deployment) { d.ResourceVersion = "1" }, reactions{spread, spread, spread}, reactions{nothing, spread, nothing}},
 		{"new UID", func(d *appsv1.Deployment) { d.UID = "other" }, always, always},
@@ -70,10 +71,13 @@ func TestUpdates(t *testing.T) {
 		{"annotations", func(d *appsv1.Deployment) { d.Annotations = map[string]string{"a": "b"} }, reactions{now, nothing, now}, reactions{now, nothing, now}},
 		{"finalizers", func(d *appsv1.Deployment) { d.Finalizers = []string{"a"} }, reactions{now, nothing, now}, reactions{now, nothing, now}},
 		{"owners", func(d *appsv1.Deployment) { d.OwnerReferences = []metav1.OwnerReference{{Name: "a"}} }, reactions{now, nothing, now}, reactions{now, nothing, now}},
-		{"status", func(d *appsv1.Deployment) { d.Status.Replicas++ }, reactions{nothing, nothing, now}, reactions{now, nothing, now}},
+		{"status", func(d *appsv1.Deployment) { d.Status.Replicas++ }, reactions{now, nothing, now}, reactions{now, nothing, now}},
+		{"spec, in the same generation", func(d *appsv1.Deployment) { d.Spec.Paused = true }, reactions{now, nothing, now}, reactions{now, nothing, now}},
+		{"nothing that the cache shows", func(*appsv1.Deployment) {}, reactions{now, nothing, now}, reactions{now, nothing, now}},
+		{"a fixture's edit", func(d *appsv1.Deployment) { d.ResourceVersion, d.Spec.Paused = "1", true }, reactions{now, nothing, now}, reactions{now, nothing, now}},
 	}
 	no, yes := func(_, _ metav1.Object) bool { return false }, func(_, _ metav1.Object) bool { return true }
-	options := []queue.Options{{}, {Changed: no, SpreadUpdates: true}, {Changed: yes}}
+	options := []queue.Options{{Window: window}, {Window: window, Changed: no, SpreadUpdates: true}, {Window: window, Changed: yes}}
 	relatedOptions := []queue.RelatedOptions{{}, {Changed: no, Resync: true}, {Changed: yes}}
 
 	for _, tt := range tests {
@@ -81,15 +85,15 @@ func TestUpdates(t *testing.T) {
 			old, updated := testkit.Settled("web"), edited(tt.edit)
 			for _, pair := range [][2]metav1.Object{{old, updated}, {toUnstructured(t, old), toUnstructured(t, updated)}} {
 				var q calls
-				var owned, related reactions
+				var primary, related reactions
 				for i := range options {
 					e := newEnqueuer(t, &q, options[i])
 					e.OnUpdate(pair[0], pair[1])
-					owned[i] = q.take()
+					primary[i] = q.take()
 					e.Related(itself, relatedOptions[i]).OnUpdate(pair[0], pair[1])
 					related[i] = q.take()
 				}
-				assert.Equal(t, tt.owned, owned, "owned %T", pair[0])
+				assert.Equal(t, tt.primary, primary, "primary %T", pair[0])
 				assert.Equal(t, tt.related, related, "related %T", pair[0])
 			}
 		})
@@ -103,12 +107,12 @@ func TestUpdatesOfAKindWithoutGenerations(t *testing.T) {
 		want string
 	}{
 		{"the spec counts", func(s *corev1.Service) { s.Spec.ClusterIP = "None" }, now},
-		{"the status does not", func(s *corev1.Service) { s.Status.Conditions = []metav1.Condition{{Type: "A"}} }, nothing},
-		{"nor does a lost kind", func(s *corev1.Service) { s.Kind = "" }, nothing},
+		{"so does the status", func(s *corev1.Service) { s.Status.Conditions = []metav1.Condition{{Type: "A"}} }, now},
+		{"a lost kind does not", func(s *corev1.Service) { s.Kind = "" }, nothing},
 		{"nor do managed fields", func(s *corev1.Service) { s.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "a"}} }, nothing},
 	}
 	var q calls
-	e := newEnqueuer(t, &q, queue.Options{})
+	e := newEnqueuer(t, &q, queue.Options{Window: window})
 	// As on a fake clientset, there is no resourceVersion.
 	name := metav1.ObjectMeta{Namespace: "shop", Name: "web"}
 	old := &corev1.Service{TypeMeta: metav1.TypeMeta{Kind: "Service"}, ObjectMeta: name}
@@ -145,11 +149,12 @@ type widget struct {
 func TestOnlySettledObjectsAreSpreadAtStart(t *testing.T) {
 	tests := []struct{ name, metadata, status, want string }{
 		{"observed", `"generation":2`, `{"observedGeneration":2}`, spread},
-		{"behind", `"generation":2`, `{"observedGeneration":1}`, now},
-		{"no status", `"generation":2`, `null`, now},
-		{"no generation", `"generation":0`, `{}`, now},
+		{"edited", `"generation":2`, `{"observedGeneration":1}`, now},
+		{"never observed, as Flux writes it", `"generation":1`, `{"observedGeneration":-1}`, behind},
+		{"no status", `"generation":2`, `null`, behind},
+		{"no generation", `"generation":0`, `{}`, behind},
 		{"being deleted", `"generation":2,"deletionTimestamp":"2020-01-01T00:00:00Z"`, `{"observedGeneration":2}`, now},
-		{"not Ready", `"generation":2`, `{"observedGeneration":2,"conditions":[{"type":"Ready","status":"False"}]}`, now},
+		{"not Ready", `"generation":2`, `{"observedGeneration":2,"conditions":[{"type":"Ready","status":"False"}]}`, behind},
 		{"another condition is False", `"generation":2`, `{"observedGeneration":2,"conditions":[{"type":"Stalled","status":"False","observedGeneration":1}]}`, spread},
 		{"observed in conditions", `"generation":2`, `{"conditions":[{"type":"A"},{"type":"Ready","status":"True","observedGeneration":2}]}`, spread},
 		{"the lowest condition counts", `"generation":2`, `{"conditions":[{"observedGeneration":2},{"observedGeneration":1},{"observedGeneration":2}]}`, now},
@@ -160,7 +165,7 @@ func TestOnlySettledObjectsAreSpreadAtStart(t *testing.T) {
 			for _, obj := range []metav1.Object{&widget{}, &unstructured.Unstructured{}} {
 				require.NoError(t, json.Unmarshal(text, obj))
 				var q calls
-				e := newEnqueuer(t, &q, queue.Options{})
+				e := newEnqueuer(t, &q, queue.Options{Window: window})
 
 				e.OnAdd(obj, true)
 				assert.Equal(t, tt.want, q.take(), "%T", obj)
@@ -176,13 +181,13 @@ func TestOnlySettledObjectsAreSpreadAtStart(t *testing.T) {
 
 func TestOddStatusesAreRead(t *testing.T) {
 	var q calls
-	e, name := newEnqueuer(t, &q, queue.Options{}), testkit.Settled("web").ObjectMeta
+	e, name := newEnqueuer(t, &q, queue.Options{Window: window}), testkit.Settled("web").ObjectMeta
 	e.OnAdd(&autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: name, Status: autoscalingv2.HorizontalPodAutoscalerStatus{ObservedGeneration: ptr.To[int64](2)}}, true)
 	assert.Equal(t, spread, q.take())
 
 	for want, statuses := range map[string][]any{
 		spread: {map[string]any{"observedGeneration": 2.0}, map[string]any{"observedGeneration": json.Number("2"), "conditions": "none"}},
-		now:    {"Running", map[string]any{"observedGeneration": "abc", "conditions": []any{nil, 3}}},
+		behind: {"Running", map[string]any{"observedGeneration": "abc", "conditions": []any{nil, 3}}},
 	} {
 		for _, status := range statuses {
 			obj := toUnstructured(t, testkit.Settled("web"))
@@ -195,7 +200,7 @@ func TestOddStatusesAreRead(t *testing.T) {
 
 func TestSettledOptionDoesNotDelayADeletion(t *testing.T) {
 	var q calls
-	e := newEnqueuer(t, &q, queue.Options{Settled: func(metav1.Object) bool { return true }})
+	e := newEnqueuer(t, &q, queue.Options{Window: window, Settled: func(metav1.Object) bool { return true }})
 	e.OnAdd(edited(func(d *appsv1.Deployment) { d.Generation++ }), true)
 	e.OnAdd(edited(func(d *appsv1.Deployment) { d.DeletionTimestamp = &metav1.Time{} }), true)
 	assert.Equal(t, spread+", "+now, q.take())

@@ -11,10 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// fieldReader reads fields by JSON name from typed and unstructured objects
-// alike. Converting each object to unstructured would cost far more.
-type fieldReader struct {
-	indexes sync.Map // reflect.Type to map[string][]int
+// The functions here read fields by JSON name from typed and unstructured
+// objects alike. Converting each object to unstructured would cost far more.
+
+// layouts caches the *layout of each reflect.Type.
+var layouts sync.Map
+
+// layout describes a struct type as JSON sees it.
+type layout struct {
+	byName map[string][]int // byName gives each field's index, through inlined structs.
+	opaque bool             // opaque says that byName leaves out some of what the type stores.
 }
 
 // contentOf returns the struct or map that holds the fields of obj.
@@ -27,14 +33,14 @@ func contentOf(obj metav1.Object) reflect.Value {
 
 // field returns the zero Value if v has no such field. An unset pointer reads
 // as the zero of its type, so that the fields below it can still be found.
-func (r *fieldReader) field(v reflect.Value, name string) reflect.Value {
+func field(v reflect.Value, name string) reflect.Value {
 	if v.Kind() == reflect.Map && v.Type().Key() == reflect.TypeFor[string]() {
 		return indirect(v.MapIndex(reflect.ValueOf(name)))
 	}
 	if v.Kind() != reflect.Struct {
 		return reflect.Value{}
 	}
-	index, ok := r.fieldsOf(v.Type())[name]
+	index, ok := layoutOf(v.Type()).byName[name]
 	if !ok {
 		return reflect.Value{}
 	}
@@ -44,36 +50,41 @@ func (r *fieldReader) field(v reflect.Value, name string) reflect.Value {
 	return v
 }
 
-func (r *fieldReader) fieldsOf(t reflect.Type) map[string][]int {
-	known, ok := r.indexes.Load(t)
+func layoutOf(t reflect.Type) *layout {
+	known, ok := layouts.Load(t)
 	if !ok {
-		known, _ = r.indexes.LoadOrStore(t, jsonFields(t))
+		known, _ = layouts.LoadOrStore(t, newLayout(t))
 	}
-	return known.(map[string][]int)
+	return known.(*layout)
 }
 
-// jsonFields maps JSON names to field indexes, through inlined structs. An
-// untagged field goes by its Go name, with a lower-case initial.
-func jsonFields(t reflect.Type) map[string][]int {
-	fields := map[string][]int{}
+// newLayout names an untagged field by its Go name, with a lower-case initial.
+func newLayout(t reflect.Type) *layout {
+	l := &layout{byName: map[string][]int{}}
 	for i := range t.NumField() {
 		f := t.Field(i)
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		inner := indirect(reflect.Zero(f.Type))
 		switch {
 		case f.Type == reflect.TypeFor[metav1.ObjectMeta]():
-			fields[cmp.Or(name, "metadata")] = f.Index
+			l.byName[cmp.Or(name, "metadata")] = f.Index
 		case f.Anonymous && name == "" && inner.Kind() == reflect.Struct:
-			for name, index := range jsonFields(inner.Type()) {
-				if _, shadowed := fields[name]; !shadowed {
-					fields[name] = append([]int{i}, index...)
+			inlined := newLayout(inner.Type())
+			l.opaque = l.opaque || inlined.opaque
+			for name, index := range inlined.byName {
+				if _, shadowed := l.byName[name]; !shadowed {
+					l.byName[name] = append([]int{i}, index...)
 				}
 			}
 		case f.IsExported() && name != "-":
-			fields[cmp.Or(name, strings.ToLower(f.Name[:1])+f.Name[1:])] = f.Index
+			l.byName[cmp.Or(name, strings.ToLower(f.Name[:1])+f.Name[1:])] = f.Index
+		default:
+			// A type such as runtime.RawExtension hides its content from JSON's
+			// rules and writes it by a method of its own.
+			l.opaque = l.opaque || reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]())
 		}
 	}
-	return fields
+	return l
 }
 
 func indirect(v reflect.Value) reflect.Value {

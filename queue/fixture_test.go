@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,22 +16,33 @@ import (
 
 const window = 300 * time.Second
 
-// calls is an Adder that notes what it is asked.
+// calls is an Adder that notes what it is asked: "now" for Add, "spread" for a
+// delay, and "behind" for AddAfter with none.
 type calls struct {
+	mu     sync.Mutex
 	made   []string
 	delays []time.Duration
 }
 
-func (c *calls) Add(key string) { c.made = append(c.made, "now "+key) }
+func (c *calls) Add(key string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.made = append(c.made, "now "+key)
+}
 
 func (c *calls) AddAfter(key string, d time.Duration) {
-	c.made, c.delays = append(c.made, "spread "+key), append(c.delays, d)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.made = append(c.made, map[bool]string{true: "spread ", false: "behind "}[d > 0]+key)
+	c.delays = append(c.delays, d)
 }
 
 // take returns the calls since it was last called.
 func (c *calls) take() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	made := strings.Join(c.made, ", ")
-	*c = calls{}
+	c.made, c.delays = nil, nil
 	return made
 }
 

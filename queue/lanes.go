@@ -1,10 +1,9 @@
 package queue
 
-import "sync/atomic"
-
 // urgentTurns is how many urgent keys pass a waiting background key.
 const urgentTurns = 9
 
+// lane says how soon a key is served. The higher lane wins where two meet.
 type lane uint8
 
 const (
@@ -12,97 +11,76 @@ const (
 	urgent
 )
 
-// ticket stands for a key in client-go's queue while the key is ready or being
-// synced. That queue looks each item up a dozen times, and a pointer is far
-// cheaper to hash than a key.
-type ticket[K comparable] struct {
-	entry *entry[K, ticket[K]] // which holds the ticket and its key
-
-	// Under client-go's lock.
-	prev, next *ticket[K] // set while the key stands in a line
-	lane       lane
-
-	// Under Queue.mu: client-go's queue holds the ticket.
-	live bool
-
-	// Atomic because Get cannot hold Queue.mu while it waits.
-	state atomic.Uint32
-}
-
-// The bits of a ticket's state.
-const (
-	promoted      = 1 << iota // the next sync is urgent
-	syncing                   // a worker has the key
-	syncingUrgent             // and had it from the urgent lane
-)
-
-func (t *ticket[K]) is(bit uint32) bool { return t.state.Load()&bit != 0 }
-
-// endSync reports whether a worker had the key. A promotion outlasts the sync.
-func (t *ticket[K]) endSync() bool { return t.state.And(promoted)&syncing != 0 }
-
-// line is a first-in first-out ring from which any ticket can leave.
-type line[K comparable] struct {
-	head ticket[K]
-	len  int
-}
-
-func (l *line[K]) push(t *ticket[K]) {
-	if l.len == 0 {
-		l.head.prev, l.head.next = &l.head, &l.head
-	}
-	t.prev, t.next = l.head.prev, &l.head
-	t.prev.next, l.head.prev = t, t
-	l.len++
-}
-
-func (l *line[K]) remove(t *ticket[K]) {
-	t.prev.next, t.next.prev = t.next, t.prev
-	t.prev, t.next = nil, nil
-	l.len--
-}
-
-// lanes orders the ready keys of client-go's queue, as its workqueue.Queue, and
-// runs under that queue's lock.
+// lanes holds the ready keys, and decides which is next.
 type lanes[K comparable] struct {
-	lines  [2]line[K]
-	passed int // urgent keys served while the first background key has waited
+	groupOf func(K) string // groupOf is nil if all keys are one group.
+	byLane  [2]rotation[K]
+	passed  int // passed counts the urgent keys served while a background key has waited.
 }
 
-// Push comes only from Add and Done, so Queue.mu is held too.
-func (l *lanes[K]) Push(t *ticket[K]) {
-	t.live, t.lane = true, background
-	if t.is(promoted) {
-		t.lane = urgent
+// rotation is one lane. Its groups take turns, and only those with a ready key
+// exist, so neither time nor memory depends on how many others there are.
+type rotation[K comparable] struct {
+	turns  list[*group[K]]
+	byName shrinkingMap[string, *group[K]]
+	keys   int
+}
+
+// group is the ready keys of one group in one lane, first in, first out.
+type group[K comparable] struct {
+	name    string
+	keys    list[*entry[K]]
+	inTurns listNode[*group[K]]
+}
+
+func (l *lanes[K]) len() int { return l.byLane[background].keys + l.byLane[urgent].keys }
+
+func (l *lanes[K]) push(e *entry[K]) {
+	var name string
+	if l.groupOf != nil {
+		name = l.groupOf(e.key)
 	}
-	l.lines[t.lane].push(t)
+	r := &l.byLane[e.nextLane]
+	g := r.byName.get(name)
+	if g == nil {
+		g = &group[K]{name: name}
+		g.inTurns.value = g
+		r.byName.set(name, g)
+		r.turns.pushBack(&g.inTurns)
+	}
+	g.keys.pushBack(&e.inGroup)
+	e.group = g
+	r.keys++
 }
 
-func (l *lanes[K]) Touch(t *ticket[K]) {
-	if t.lane == background && t.is(promoted) {
-		l.lines[background].remove(t)
-		l.Push(t)
+func (l *lanes[K]) remove(e *entry[K]) {
+	r, g := &l.byLane[e.nextLane], e.group
+	g.keys.remove(&e.inGroup)
+	e.group = nil
+	r.keys--
+	if g.keys.empty() {
+		r.turns.remove(&g.inTurns)
+		r.byName.delete(g.name)
 	}
 }
 
-func (l *lanes[K]) Len() int { return l.lines[background].len + l.lines[urgent].len }
-
-func (l *lanes[K]) Pop() *ticket[K] {
+// pop must not be called when there is no ready key.
+func (l *lanes[K]) pop() *entry[K] {
 	from := urgent
 	switch {
-	case l.lines[background].len == 0:
+	case l.byLane[background].keys == 0:
 		l.passed = 0
-	case l.lines[urgent].len == 0 || l.passed == urgentTurns:
+	case l.byLane[urgent].keys == 0 || l.passed == urgentTurns:
 		from, l.passed = background, 0
 	default:
 		l.passed++
 	}
-	t := l.lines[from].head.next
-	l.lines[from].remove(t)
-	if from == urgent {
-		t.state.Store(syncing | syncingUrgent)
-	} else {
-		t.state.Store(syncing)
-	}
-	return t
+
+	turns := &l.byLane[from].turns
+	g := turns.first()
+	turns.remove(&g.inTurns)
+	turns.pushBack(&g.inTurns)
+	e := g.keys.first()
+	l.remove(e)
+	return e
 }

@@ -7,21 +7,75 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// newRetryCounter returns a function that counts one retry.
+// meter reports the standard workqueue metrics. A nil meter reports nothing.
 //
-// The global metrics provider has no getter, and client-go's delaying queue is
-// the only thing that asks it for the retries counter. So this builds one over
-// a stub, ends its goroutine, and keeps its AddAfter, which then only counts.
-func newRetryCounter(cfg Config) func() {
+// The global metrics provider has no getter, and only client-go's own queues can
+// reach it. So a meter tells two such queues, which store nothing, what happens
+// to each key, and they keep the metrics. The key's entry stands for it there,
+// because a pointer is far cheaper to hash.
+type meter[K comparable] struct {
+	keys    *workqueue.Typed[*entry[K]]
+	next    *nextItem[*entry[K]]
+	retries workqueue.TypedDelayingInterface[struct{}]
+}
+
+func newMeter[K comparable](cfg Config, c metricsClock) *meter[K] {
 	if cfg.Name == "" {
-		return func() {}
+		return nil
 	}
-	counter := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[struct{}]{
+	m := &meter[K]{next: &nextItem[*entry[K]]{}}
+	m.keys = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*entry[K]]{
+		Name: cfg.Name, MetricsProvider: cfg.MetricsProvider, Clock: c, Queue: m.next,
+	})
+	m.retries = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[struct{}]{
 		Name: cfg.Name, MetricsProvider: cfg.MetricsProvider, Queue: discardingQueue{},
 	})
-	counter.ShutDown()
-	return func() { counter.AddAfter(struct{}{}, 0) }
+	// This ends its goroutine. Its AddAfter goes on counting, since it asks the
+	// queue below whether it is shut down.
+	m.retries.ShutDown()
+	return m
 }
+
+func (m *meter[K]) add(e *entry[K]) {
+	if m != nil {
+		m.keys.Add(e)
+	}
+}
+
+// get needs Queue.mu, which guards m.next.
+func (m *meter[K]) get(e *entry[K]) {
+	if m != nil {
+		m.next.item = e
+		m.keys.Get()
+		m.next.item = nil
+	}
+}
+
+func (m *meter[K]) done(e *entry[K]) {
+	if m != nil {
+		m.keys.Done(e)
+	}
+}
+
+func (m *meter[K]) retry() {
+	if m != nil {
+		m.retries.AddAfter(struct{}{}, 0)
+	}
+}
+
+func (m *meter[K]) shutDown() {
+	if m != nil {
+		m.keys.ShutDown()
+	}
+}
+
+// nextItem is a workqueue.Queue that is never empty, and pops what it is told to.
+type nextItem[T comparable] struct{ item T }
+
+func (*nextItem[T]) Touch(T)  {}
+func (*nextItem[T]) Push(T)   {}
+func (*nextItem[T]) Len() int { return 1 }
+func (n *nextItem[T]) Pop() T { return n.item }
 
 type discardingQueue struct {
 	workqueue.TypedInterface[struct{}]
@@ -33,12 +87,12 @@ func (discardingQueue) ShuttingDown() bool { return false }
 
 // metricsClock is the clock that client-go's queue keeps its metrics by.
 type metricsClock struct {
-	clock.WithTicker
-	epoch time.Time
-	stop  <-chan struct{}
+	queueClock
+	stop <-chan struct{}
 }
 
-// Now reads only the monotonic clock, at half the cost: the metrics are all durations.
+// Now reads only the monotonic clock, which is enough because the metrics are
+// all durations.
 func (c metricsClock) Now() time.Time { return c.epoch.Add(c.Since(c.epoch)) }
 
 // NewTicker returns a ticker whose channel closes when stop does.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -8,196 +9,246 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// Config configures a [Queue]. The zero value reports no metrics.
-type Config struct {
-	_ struct{}
-
-	// Name labels the standard workqueue metrics. Without one there are none.
-	Name string
-
-	// MetricsProvider receives the metrics. Nil means the one that was given to
-	// workqueue.SetProvider.
-	MetricsProvider workqueue.MetricsProvider
-
-	// Clock times the delays. Nil means the real clock.
-	Clock clock.WithTicker
-
-	// DropTimers makes Add cancel the key's pending delay, as controller-runtime's
-	// queue does, so that the key syncs once and not twice. Each sync must then
-	// ask again for any delay that it still needs.
-	DropTimers bool
-}
-
 // Queue is a [workqueue.TypedRateLimitingInterface] with two lanes. Keys from
 // Add are urgent. Keys whose delay ran out are background work, and get one
 // turn in ten while both lanes are busy. Each lane is first in, first out.
 //
-// In all else it is client-go's queue, on which it is built: a key is held
+// It keeps the guarantees and the metrics of client-go's queue: a key waits
 // once, is never with two workers, and runs again if it is added during its
 // sync. It is safe for concurrent use. Shut it down to end its goroutines.
 type Queue[K comparable] struct {
-	ready      *workqueue.Typed[*ticket[K]]
-	delays     *delays[K]
-	limiter    workqueue.TypedRateLimiter[K]
-	dropTimers bool
+	limiter      workqueue.TypedRateLimiter[K]
+	dropTimers   bool
+	cacheTimeout time.Duration
+	clock        queueClock
+	meter        *meter[K]
 
-	countRetry  func()
-	stopMetrics func()
+	stop        chan struct{} // stop is closed at the shutdown.
+	rescheduled chan struct{} // rescheduled is signalled when runTimers must wake earlier than it planned.
+	timersEnded chan struct{} // timersEnded is closed when runTimers returns.
 
-	mu      sync.Mutex // held across ready.Add and ready.Done
-	tickets keyMap[K, ticket[K]]
+	// mu guards the fields below, and every entry. The comment on entry lists the
+	// states of a key.
+	mu        sync.Mutex
+	available sync.Cond // Get waits on available.
+	drained   sync.Cond // ShutDownWithDrain waits on drained.
+	entries   shrinkingMap[K, *entry[K]]
+	lanes     lanes[K]
+	timers    indexedHeap[*timer[K]]
+	timersSet uint64          // timersSet orders the timers that are due at the same time.
+	budget    *retryBudget[K] // budget is nil without Config.RetryRate.
+	syncs     int             // syncs counts the keys that are with a worker.
+	paused    bool
+	shutDown  bool
+	draining  bool
 }
 
 var _ workqueue.TypedRateLimitingInterface[string] = (*Queue[string])(nil)
 
 // New returns a running Queue. A nil limiter means a [Backoff] from 5
-// milliseconds to 5 minutes.
+// milliseconds to 5 minutes. New panics if a field of cfg is invalid.
 func New[K comparable](limiter workqueue.TypedRateLimiter[K], cfg Config) *Queue[K] {
-	if limiter == nil {
-		limiter = Backoff[K](5*time.Millisecond, 5*time.Minute)
+	return newQueue(limiter, nil, cfg)
+}
+
+// NewFair is [New] for keys that fall into groups, such as namespaces, tenants
+// or clusters. Within each lane the groups take turns, so a group with many
+// ready keys does not hold up the others. The queue calls group under its lock,
+// so that must be quick and must not call the queue. NewFair panics if it is nil.
+func NewFair[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K) string, cfg Config) *Queue[K] {
+	if group == nil {
+		panic("queue: NewFair: the group function is nil; use New for a queue without groups")
+	}
+	return newQueue(limiter, group, cfg)
+}
+
+func newQueue[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K) string, cfg Config) *Queue[K] {
+	if err := cfg.validate(); err != nil {
+		panic(err.Error())
 	}
 	if cfg.Clock == nil {
 		cfg.Clock = clock.RealClock{}
 	}
-	stop := make(chan struct{})
 	q := &Queue[K]{
-		tickets:     newKeyMap[K, ticket[K]](),
-		limiter:     limiter,
-		dropTimers:  cfg.DropTimers,
-		countRetry:  newRetryCounter(cfg),
-		stopMetrics: sync.OnceFunc(func() { close(stop) }),
+		limiter:      limiter,
+		dropTimers:   cfg.DropTimers,
+		cacheTimeout: cmp.Or(cfg.CacheTimeout, defaultCacheTimeout),
+		clock:        queueClock{cfg.Clock, cfg.Clock.Now()},
+		stop:         make(chan struct{}),
+		rescheduled:  make(chan struct{}, 1),
+		timersEnded:  make(chan struct{}),
+		lanes:        lanes[K]{groupOf: group},
 	}
-	q.ready = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*ticket[K]]{
-		Name:            cfg.Name,
-		MetricsProvider: cfg.MetricsProvider,
-		Clock:           metricsClock{cfg.Clock, cfg.Clock.Now(), stop},
-		Queue:           &lanes[K]{},
-	})
-	q.delays = startDelays(cfg.Clock, q.makeReady)
+	q.available.L, q.drained.L = &q.mu, &q.mu
+	q.meter = newMeter[K](cfg, metricsClock{q.clock, q.stop})
+	if limiter == nil {
+		q.limiter = Backoff[K](5*time.Millisecond, 5*time.Minute)
+	}
+	if cfg.RetryRate > 0 {
+		// A limiter of the user's may protect something that we know nothing of.
+		q.budget = newRetryBudget(q, cfg.RetryRate, limiter == nil)
+	}
+	go q.runTimers()
 	return q
 }
 
 // Add makes key ready in the urgent lane, moving it there if it waits in the
 // background. During the key's sync, it makes the next sync urgent.
 func (q *Queue[K]) Add(key K) {
-	if q.dropTimers {
-		q.delays.cancel(key)
-	}
-	q.makeReady(key, urgent)
-}
-
-func (q *Queue[K]) makeReady(key K, in lane) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	e, added := q.tickets.obtain(key)
-	t := &e.value
-	if added {
-		t.entry = e
-	}
-	if in == urgent {
-		t.state.Or(promoted)
-	}
-	q.ready.Add(t)
-	if !t.live { // the queue is shut down
-		q.tickets.remove(e)
-	}
+	q.change(key, func(e *entry[K]) { q.addNow(e, urgent) })
 }
 
 // AddAfter makes key ready in the background lane after d, or at once if d is
 // not positive. A key has one pending delay, and the earliest wins. AddAfter
 // never waits for the queue to catch up.
-func (q *Queue[K]) AddAfter(key K, d time.Duration) { q.schedule(key, d, background, false) }
-
-// AddRateLimited makes key ready when the rate limiter says. Called during the
-// key's sync it keeps the lane, so the retry of a user's change stays urgent.
-func (q *Queue[K]) AddRateLimited(key K) {
-	q.schedule(key, q.limiter.When(key), q.servedFrom(key), false)
+func (q *Queue[K]) AddAfter(key K, d time.Duration) {
+	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, background) })
 }
 
-func (q *Queue[K]) servedFrom(key K) lane {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if e := q.tickets.get(key); e != nil && e.value.is(syncingUrgent) {
-		return urgent
-	}
-	return background
+// AddAfterInLane is [Queue.AddAfter], but called during the key's sync it keeps
+// the lane, so a user's change that needs a second look stays urgent.
+func (q *Queue[K]) AddAfterInLane(key K, d time.Duration) {
+	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, e.syncLane) })
+}
+
+// AddRateLimited makes key ready when the rate limiter says, and then when
+// [Config.RetryRate] allows. Called during the key's sync it keeps the lane, so
+// the retry of a user's change stays urgent.
+func (q *Queue[K]) AddRateLimited(key K) { q.AddRateLimitedAfter(key, 0) }
+
+// AddRateLimitedAfter is [Queue.AddRateLimited] with a delay of no less than
+// atLeast, such as a server's Retry-After.
+func (q *Queue[K]) AddRateLimitedAfter(key K, atLeast time.Duration) {
+	d := max(q.limiter.When(key), atLeast)
+	q.requeue(key, func(e *entry[K]) {
+		if q.budget != nil {
+			q.budget.retry(e, d, atLeast)
+		} else {
+			q.addLater(e, d, e.syncLane)
+		}
+	})
 }
 
 // Reschedule is [Queue.AddAfter], but replaces a pending delay even if that is
 // earlier.
-func (q *Queue[K]) Reschedule(key K, d time.Duration) { q.schedule(key, d, background, true) }
-
-func (q *Queue[K]) schedule(key K, d time.Duration, to lane, replace bool) {
-	if d > 0 {
-		if q.delays.set(key, d, to, replace) {
-			q.countRetry()
-		}
-		return
-	}
-	if q.ShuttingDown() {
-		return
-	}
-	q.countRetry()
-	if replace || q.dropTimers {
-		q.delays.cancel(key)
-	}
-	q.makeReady(key, to)
+func (q *Queue[K]) Reschedule(key K, d time.Duration) {
+	q.requeue(key, func(e *entry[K]) {
+		q.cancelDelays(e)
+		q.addLater(e, d, background)
+	})
 }
 
 // Cancel drops the pending delay of key, and reports whether it had one. A key
 // that is already ready stays so.
-func (q *Queue[K]) Cancel(key K) bool { return q.delays.cancel(key) }
+func (q *Queue[K]) Cancel(key K) (cancelled bool) {
+	q.change(key, func(e *entry[K]) { cancelled = q.cancelDelays(e) })
+	return cancelled
+}
 
 // Get waits for a ready key, which the caller must pass to [Queue.Done]. After
-// a shutdown it hands out the keys that were ready, and then reports shutdown.
+// a shutdown it hands out the keys that were ready, unless the queue is paused,
+// and then reports shutdown.
 func (q *Queue[K]) Get() (key K, shutdown bool) {
-	t, shutdown := q.ready.Get()
-	if shutdown {
-		return key, true
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.paused || q.lanes.len() == 0 {
+		if q.shutDown {
+			return key, true
+		}
+		q.available.Wait()
 	}
-	return t.entry.key, false
+	e := q.lanes.pop()
+	q.beginSync(e)
+	return e.key, false
 }
 
 // Done ends the sync of key.
 func (q *Queue[K]) Done(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	e := q.tickets.get(key)
-	if e == nil || !e.value.endSync() {
-		return
-	}
-	t := &e.value
-	t.live = false
-	q.ready.Done(t)
-	if !t.live { // it was not added again during its sync
-		q.tickets.remove(e)
+	if e := q.entries.get(key); e != nil && e.syncing {
+		q.endSync(e)
 	}
 }
 
-// Forget resets the rate limiter for key. It leaves a pending delay alone.
-func (q *Queue[K]) Forget(key K) { q.limiter.Forget(key) }
+// Forget ends the key's run of failures, for the rate limiter and for
+// [Config.RetryRate]. It leaves a pending delay alone.
+func (q *Queue[K]) Forget(key K) { q.forget(key, true) }
+
+// forget is told whether the call comes from a sync, and so can be a recovery.
+func (q *Queue[K]) forget(key K, bySync bool) {
+	q.limiter.Forget(key)
+	if q.budget == nil {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if e := q.entries.get(key); e != nil {
+		q.budget.endRun(e, bySync)
+	}
+}
 
 // NumRequeues returns the rate limiter's count of retries for key.
 func (q *Queue[K]) NumRequeues(key K) int { return q.limiter.NumRequeues(key) }
 
-// Len returns the number of ready keys in both lanes.
-func (q *Queue[K]) Len() int { return q.ready.Len() }
+// Len returns the number of ready keys in both lanes. It leaves out the keys
+// that are held until a cache shows their writes.
+func (q *Queue[K]) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.lanes.len()
+}
+
+// Pause stops Get from handing out keys until [Queue.Resume], also to workers
+// that already wait in it. Running syncs go on, and keys can still be added.
+// The two methods are workqueue.Pausable of client-go v0.38.
+func (q *Queue[K]) Pause() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.paused = true
+}
+
+// Resume undoes [Queue.Pause], however often that was called.
+func (q *Queue[K]) Resume() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.paused = false
+	q.available.Broadcast()
+	q.wakeTimers()
+}
 
 // ShutDown makes the queue ignore further keys, drops the pending delays and
 // ends its goroutines. It may be called more than once.
-func (q *Queue[K]) ShutDown() {
-	q.ready.ShutDown()
-	q.delays.close()
-	q.stopMetrics()
-}
+func (q *Queue[K]) ShutDown() { q.close(false) }
 
 // ShutDownWithDrain is [Queue.ShutDown], but also waits until each key that a
-// worker holds is done, or until ShutDown is called.
-func (q *Queue[K]) ShutDownWithDrain() {
-	q.delays.close()
-	q.ready.ShutDownWithDrain()
-	q.ShutDown()
+// worker has is done, or until ShutDown is called.
+func (q *Queue[K]) ShutDownWithDrain() { q.close(true) }
+
+func (q *Queue[K]) close(drain bool) {
+	q.mu.Lock()
+	if !q.shutDown {
+		q.shutDown = true
+		close(q.stop)
+		q.meter.shutDown()
+		q.dropAllDelays()
+	}
+	q.draining = drain
+	q.available.Broadcast()
+	q.drained.Broadcast()
+	for q.draining && q.syncs > 0 {
+		q.drained.Wait()
+	}
+	q.mu.Unlock()
+	<-q.timersEnded
 }
 
 // ShuttingDown reports whether the queue has been shut down.
-func (q *Queue[K]) ShuttingDown() bool { return q.ready.ShuttingDown() }
+func (q *Queue[K]) ShuttingDown() bool {
+	select {
+	case <-q.stop:
+		return true
+	default:
+		return false
+	}
+}

@@ -140,23 +140,6 @@ func TestShutDownWithDrainWaitsForTheWorkers(t *testing.T) {
 	}
 }
 
-// Half a million keys give about thirty pairs with equal 32-bit hashes.
-func TestKeysAreNeverConfused(t *testing.T) {
-	const keys = 500_000
-	b := queue.Backoff[int](time.Second, time.Minute)
-	for key := range keys {
-		b.When(key)
-	}
-	for key := 0; key < keys; key += 2 {
-		b.Forget(key)
-	}
-	for key := range keys {
-		if b.NumRequeues(key) != key%2 {
-			require.Equal(t, key%2, b.NumRequeues(key), "key %d", key)
-		}
-	}
-}
-
 func TestCancelledKeysHoldNoMemory(t *testing.T) {
 	q, before := newQueue(t, queue.Config{}), testkit.Heap()
 	q.AddAfter("stays", time.Hour)

@@ -5,8 +5,6 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
-
-	"k8s.io/utils/clock"
 )
 
 // goldenStep is 2^64 divided by the golden ratio. Steps of this size around a
@@ -22,8 +20,7 @@ const goldenStep = 0x9E3779B97F4A7C15
 // this one belongs to the keys that still wait.
 type spreader[K comparable] struct {
 	window time.Duration
-	clock  clock.PassiveClock
-	epoch  time.Time // all other times count from here
+	clock  enqueuerClock
 
 	mu       sync.Mutex
 	position uint64
@@ -33,14 +30,15 @@ type spreader[K comparable] struct {
 	// crowded into half of the window.
 	recent, older map[K]time.Duration
 	recentSince   time.Duration
+	sweepPending  bool
 }
 
-func newSpreader[K comparable](opts Options) *spreader[K] {
+func newSpreader[K comparable](opts Options, c enqueuerClock) *spreader[K] {
 	position := rand.Uint64()
 	if opts.Seed != 0 {
 		position = rand.NewPCG(opts.Seed, 0).Uint64()
 	}
-	return &spreader[K]{window: opts.Window, clock: opts.Clock, epoch: opts.Clock.Now(), position: position}
+	return &spreader[K]{window: opts.Window, clock: c, position: position}
 }
 
 func (s *spreader[K]) timeLeft(key K) time.Duration {
@@ -49,7 +47,7 @@ func (s *spreader[K]) timeLeft(key K) time.Duration {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.clock.Since(s.epoch)
+	now := s.clock.now()
 	s.discardPassed(now)
 
 	due, known := s.recent[key]
@@ -67,7 +65,22 @@ func (s *spreader[K]) timeLeft(key K) time.Duration {
 	}
 	s.recent[key] = now + left
 	s.lastDue = max(s.lastDue, now+left)
+	if !s.sweepPending {
+		s.sweepPending = true
+		s.clock.afterFunc(s.window, s.sweep)
+	}
 	return left
+}
+
+// sweep frees the due times that have passed even if nothing is spread again.
+func (s *spreader[K]) sweep() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.clock.now()
+	s.discardPassed(now)
+	if s.sweepPending = len(s.recent)+len(s.older) > 0; s.sweepPending {
+		s.clock.afterFunc(s.window-(now-s.recentSince), s.sweep)
+	}
 }
 
 func (s *spreader[K]) discardPassed(now time.Duration) {

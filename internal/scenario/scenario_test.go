@@ -110,7 +110,7 @@ func TestARestartIsEven(t *testing.T) {
 	}
 }
 
-func TestResyncingOnlyTheOwnedKindSyncsEachOwnerOnceAPeriod(t *testing.T) {
+func TestResyncingOnlyThePrimaryKindSyncsEachOwnerOnceAPeriod(t *testing.T) {
 	onEachQueue(t, func(t *testing.T, q scenario.Queue) {
 		childQueue, j := workqueue.NewTypedDelayingQueue[string](), newJournal()
 		defer childQueue.ShutDown()
@@ -170,21 +170,24 @@ func TestAFleetWideChangeIsSpreadButADeletionIsNot(t *testing.T) {
 		require.NoError(t, api.Delete(t.Context(), testkit.Name(7), metav1.DeleteOptions{}))
 
 		assert.Equal(t, []string{testkit.Name(7)}, j.during(0))
-		assert.Len(t, j.during(window), 1000)
+		// A Queue knows that the sync of the deletion has dealt with the edit too.
+		others := slices.DeleteFunc(j.during(window), func(name string) bool { return name == testkit.Name(7) })
+		assert.Len(t, others, 999)
 		assert.LessOrEqual(t, j.Peak(), 6)
 	})
 }
 
-func TestStatusWritesDoNotDefeatTheBackoff(t *testing.T) {
+func TestAChangingMessageDoesNotDefeatTheBackoff(t *testing.T) {
 	onEachQueue(t, func(t *testing.T, q scenario.Queue) {
 		behind := testkit.Settled("behind")
 		behind.Generation++
+		behind.Status.Conditions = []appsv1.DeploymentCondition{{Type: "Ready"}}
 		client, j := scenario.Fleet(0, false, behind), newJournal()
 		scenario.Controller{Client: client, Queue: q, Sync: func(ctx context.Context, key cache.ObjectName) update.Status {
 			j.sync(ctx, key)
 			d := behind.DeepCopy()
 			d.ResourceVersion = fmt.Sprint(j.Total() + 1)
-			d.Status.Conditions = []appsv1.DeploymentCondition{{Message: fmt.Sprint("attempt ", j.Total())}}
+			d.Status.Conditions[0].Message = fmt.Sprint("attempt ", j.Total())
 			_, err := client.AppsV1().Deployments(d.Namespace).UpdateStatus(ctx, d, metav1.UpdateOptions{})
 			return update.Recoverable(errors.Join(errors.New("down"), err))
 		}}.Start(t)

@@ -1,0 +1,58 @@
+package queue
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+)
+
+const defaultCacheTimeout = 2 * time.Minute
+
+// Config configures a [Queue]. The zero value reports no metrics.
+type Config struct {
+	_ struct{}
+
+	// Name labels the standard workqueue metrics. Without one there are none.
+	Name string
+
+	// MetricsProvider receives the metrics. Nil means the one that was given to
+	// workqueue.SetProvider.
+	MetricsProvider workqueue.MetricsProvider
+
+	// Clock times the delays. Nil means the real clock.
+	Clock clock.WithTicker
+
+	// DropTimers makes Add cancel the key's pending delay, as controller-runtime's
+	// queue does, so that the key syncs once and not twice. Each sync must then
+	// ask again for any delay that it still needs.
+	DropTimers bool
+
+	// RetryRate limits repeated retries to this many a second over all keys,
+	// after a burst of ten seconds' worth. Zero means no limit; 10 suits most
+	// controllers. A key's first retry is free, and Add and AddAfter are never
+	// held back.
+	//
+	// A key that recovers on a limited retry, which the queue learns from a
+	// Forget during that sync, lets ten more go at once. So an outage is probed
+	// gently, and once one key has noticed its end all the others follow. With a
+	// nil limiter those ten may go ahead of their backoff, each key once in a
+	// run of failures.
+	RetryRate float64
+
+	// CacheTimeout is the longest that a write holds its key; see [Queue.Track].
+	// Zero means two minutes.
+	CacheTimeout time.Duration
+}
+
+func (c Config) validate() error {
+	switch {
+	case c.RetryRate < 0 || math.IsNaN(c.RetryRate):
+		return fmt.Errorf("queue: Config.RetryRate is %v; use a positive number, or zero for no limit", c.RetryRate)
+	case c.CacheTimeout < 0:
+		return fmt.Errorf("queue: Config.CacheTimeout is %v; use a positive duration, or zero for %v", c.CacheTimeout, defaultCacheTimeout)
+	}
+	return nil
+}

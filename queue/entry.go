@@ -1,0 +1,164 @@
+package queue
+
+import "time"
+
+// entry is all that a Queue knows of one key.
+//
+// A key is in one of these states. Queue.mu guards every move, and each move
+// ends with a call to place, which acts on the new state.
+//
+//	idle     No sync is wanted. Add, or a timer that fires, makes one wanted.
+//	ready    A sync is wanted, and the key stands in a lane. Get makes it
+//	         syncing, and a write makes it held.
+//	held     A sync is wanted, but a cache may not show the key's writes yet.
+//	         The end of the last hold makes it ready, in the lane that it had.
+//	syncing  A worker has the key. Done makes it idle or, if a sync was wanted
+//	         meanwhile, ready or held.
+//
+// In any state a key can also have holds (writes.go), timers (timers.go) and a
+// run of failures (budget.go). An idle key with none of these has no entry. A
+// pause changes no key's state: it only makes Get wait.
+type entry[K comparable] struct {
+	key K
+
+	wanted   bool
+	nextLane lane // nextLane is the lane of the wanted sync.
+	syncing  bool
+	syncLane lane // syncLane is the lane of the running sync, and otherwise background.
+	holds    int32
+
+	group    *group[K] // group is set while the key is ready.
+	inGroup  listNode[*entry[K]]
+	timers   [timerPurposes]*timer[K]
+	failures *failureRun[K]
+}
+
+// change applies edit to the entry of key, unless the queue is shut down.
+func (q *Queue[K]) change(key K, edit func(*entry[K])) (accepted bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.shutDown {
+		return false
+	}
+	e := q.entries.get(key)
+	if e == nil {
+		e = &entry[K]{key: key}
+		e.inGroup.value = e
+		q.entries.set(key, e)
+	}
+	edit(e)
+	q.place(e)
+	return true
+}
+
+// requeue is change for the calls that client-go's queue counts as retries.
+func (q *Queue[K]) requeue(key K, edit func(*entry[K])) {
+	if q.change(key, edit) {
+		q.meter.retry()
+	}
+}
+
+// spread is how an Enqueuer asks for routine work. Unlike AddAfter it counts as
+// no retry, leaves the key's own delay alone, and is satisfied by any sync that
+// starts in the meantime.
+func (q *Queue[K]) spread(key K, d time.Duration) {
+	q.change(key, func(e *entry[K]) {
+		if d > 0 {
+			q.setTimer(e, spreadTimer, q.clock.after(d), background)
+		} else {
+			q.addNow(e, background)
+		}
+	})
+}
+
+// The methods below need q.mu.
+
+// place puts a ready key in its lane, takes any other out, and drops an entry
+// that has nothing left to say.
+func (q *Queue[K]) place(e *entry[K]) {
+	ready := e.wanted && !e.syncing && e.holds == 0 && e.timers[openWriteTimer] == nil
+	switch {
+	case ready && e.group == nil:
+		q.lanes.push(e)
+		q.available.Signal()
+	case !ready && e.group != nil:
+		q.lanes.remove(e)
+	case !e.wanted && !e.syncing && e.holds == 0 && e.failures == nil && e.timers == [timerPurposes]*timer[K]{}:
+		q.entries.delete(e.key)
+	}
+}
+
+// want asks for a sync in the given lane, or in the urgent one if that has been
+// asked for already.
+func (q *Queue[K]) want(e *entry[K], in lane) {
+	switch {
+	case !e.wanted:
+		e.wanted, e.nextLane = true, in
+		q.meter.add(e)
+	case in > e.nextLane:
+		if e.group != nil {
+			q.lanes.remove(e)
+		}
+		e.nextLane = in
+	}
+}
+
+func (q *Queue[K]) addNow(e *entry[K], in lane) {
+	if q.dropTimers {
+		q.cancelDelays(e)
+	}
+	q.want(e, in)
+}
+
+func (q *Queue[K]) addLater(e *entry[K], d time.Duration, in lane) {
+	if d > 0 {
+		q.setTimer(e, delayTimer, q.clock.after(d), in)
+	} else {
+		q.addNow(e, in)
+	}
+}
+
+// cancelDelays drops whatever would have asked for a sync later, and reports
+// whether there was anything.
+func (q *Queue[K]) cancelDelays(e *entry[K]) bool {
+	hadDelay := q.dropTimer(e, delayTimer)
+	hadSpread := q.dropTimer(e, spreadTimer)
+	hadRetry := e.failures != nil && q.budget.withdraw(e.failures)
+	return hadDelay || hadSpread || hadRetry
+}
+
+// dropAllDelays leaves only what a queue that is shut down still needs: the keys
+// that Get may hand out, and those that Done or a tracker will come back to.
+func (q *Queue[K]) dropAllDelays() {
+	all := q.entries.values
+	q.entries, q.timers = shrinkingMap[K, *entry[K]]{}, nil
+	for key, e := range all {
+		if e.timers[openWriteTimer] != nil {
+			e.holds++ // The key stays held, since its cache may still be behind.
+		}
+		clear(e.timers[:])
+		e.failures = nil
+		if e.wanted || e.syncing || e.holds > 0 {
+			q.entries.set(key, e)
+		}
+	}
+}
+
+func (q *Queue[K]) beginSync(e *entry[K]) {
+	e.wanted, e.syncing, e.syncLane = false, true, e.nextLane
+	q.syncs++
+	q.dropTimer(e, spreadTimer)
+	if e.failures != nil {
+		q.budget.beginSync(e.failures)
+	}
+	q.meter.get(e)
+}
+
+func (q *Queue[K]) endSync(e *entry[K]) {
+	e.syncing, e.syncLane = false, background
+	q.meter.done(e)
+	q.place(e)
+	if q.syncs--; q.syncs == 0 && q.draining {
+		q.drained.Broadcast()
+	}
+}

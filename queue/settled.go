@@ -1,0 +1,98 @@
+package queue
+
+import (
+	"iter"
+	"reflect"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Settled reports whether the status of obj says that no work is left, so that
+// after a restart it can wait its turn. It is the default of [Options.Settled],
+// and errs towards syncing. All of these must hold:
+//
+//   - The object is not being deleted.
+//   - Its generation is above zero, and equals status.observedGeneration or,
+//     without that, the lowest observedGeneration in its conditions.
+//   - Each of Ready, Available, Synced, Accepted and Programmed is True or absent.
+//   - None of Reconciling, Stalled and Degraded is True.
+//   - Progressing is not True. Healthy workloads keep it so, and it is therefore
+//     ignored beside Ready or Available, or if its reason ends in "Available".
+//
+// The observed generation of a built-in kind is that of Kubernetes' own
+// controller, and says nothing of yours.
+func Settled(obj metav1.Object) bool {
+	if isNil(obj) || obj.GetDeletionTimestamp() != nil {
+		return false
+	}
+	generation := obj.GetGeneration()
+	return generation > 0 && generation == observedGenerationOf(obj).value && !conditionsShowWork(obj)
+}
+
+func conditionsShowWork(obj metav1.Object) bool {
+	var progressing, reportsHealth bool
+	for condition := range itemsOf(field(statusOf(obj), "conditions")) {
+		isTrue := stringOf(field(condition, "status")) == string(metav1.ConditionTrue)
+		switch stringOf(field(condition, "type")) {
+		case "Ready", "Available":
+			reportsHealth = true
+			fallthrough
+		case "Synced", "Accepted", "Programmed":
+			if !isTrue {
+				return true
+			}
+		case "Reconciling", "Stalled", "Degraded":
+			if isTrue {
+				return true
+			}
+		case "Progressing":
+			progressing = isTrue && !strings.HasSuffix(stringOf(field(condition, "reason")), "Available")
+		}
+	}
+	return progressing && !reportsHealth
+}
+
+// editedSinceObserved reports whether obj was synced once and edited afterwards.
+func editedSinceObserved(obj metav1.Object) bool {
+	observed := observedGenerationOf(obj).value
+	return observed > 0 && obj.GetGeneration() > observed
+}
+
+// observedGeneration is what a status says of the generation that was last synced.
+type observedGeneration struct {
+	value    int64 // value is zero if there is none.
+	hasField bool  // hasField says that the object has a place for one.
+}
+
+func observedGenerationOf(obj metav1.Object) observedGeneration {
+	status := statusOf(obj)
+	own := field(status, "observedGeneration")
+	observed := observedGeneration{value: intOf(own), hasField: own.IsValid()}
+	conditions := field(status, "conditions")
+	if observed.value != 0 || conditions.Kind() != reflect.Slice {
+		return observed
+	}
+
+	blank := indirect(reflect.Zero(conditions.Type().Elem()))
+	observed.hasField = observed.hasField || field(blank, "observedGeneration").IsValid()
+	for condition := range itemsOf(conditions) {
+		if n := intOf(field(condition, "observedGeneration")); n > 0 && (observed.value == 0 || n < observed.value) {
+			observed = observedGeneration{value: n, hasField: true}
+		}
+	}
+	return observed
+}
+
+func statusOf(obj metav1.Object) reflect.Value { return field(contentOf(obj), "status") }
+
+// itemsOf yields nothing unless v is a slice.
+func itemsOf(v reflect.Value) iter.Seq[reflect.Value] {
+	return func(yield func(reflect.Value) bool) {
+		for i := 0; v.Kind() == reflect.Slice && i < v.Len(); i++ {
+			if !yield(indirect(v.Index(i))) {
+				return
+			}
+		}
+	}
+}

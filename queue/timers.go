@@ -1,0 +1,123 @@
+package queue
+
+import (
+	"container/heap"
+	"time"
+)
+
+// timerPurpose tells the timers of one key apart. They are kept apart because
+// each ends for reasons of its own, and would otherwise take another with it.
+type timerPurpose uint8
+
+const (
+	delayTimer     timerPurpose = iota // the user's AddAfter, or a retry that needs no turn
+	spreadTimer                        // the Enqueuer's routine work
+	retryTimer                         // the backoff of a retry that then waits for the budget
+	openWriteTimer                     // the hold after a write whose outcome is not known
+	timerPurposes
+)
+
+type timer[K comparable] struct {
+	entry   *entry[K]
+	due     time.Duration
+	order   uint64
+	index   int
+	purpose timerPurpose
+	lane    lane
+}
+
+func (t *timer[K]) setIndex(i int) { t.index = i }
+
+func (t *timer[K]) before(other *timer[K]) bool {
+	return t.due < other.due || t.due == other.due && t.order < other.order
+}
+
+// setTimer needs q.mu. If the key has such a timer already, the earlier time
+// and the higher lane win.
+func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration, in lane) {
+	q.timersSet++
+	t := e.timers[purpose]
+	switch {
+	case t == nil:
+		t = &timer[K]{entry: e, purpose: purpose, due: due, order: q.timersSet}
+		e.timers[purpose] = t
+		heap.Push(&q.timers, t)
+	case due < t.due:
+		t.due, t.order = due, q.timersSet
+		heap.Fix(&q.timers, t.index)
+	}
+	t.lane = max(t.lane, in)
+	if t.index == 0 {
+		q.wakeTimers()
+	}
+}
+
+// dropTimer needs q.mu. It reports whether the key had such a timer.
+func (q *Queue[K]) dropTimer(e *entry[K], purpose timerPurpose) bool {
+	t := e.timers[purpose]
+	if t != nil {
+		heap.Remove(&q.timers, t.index)
+		e.timers[purpose] = nil
+	}
+	return t != nil
+}
+
+func (q *Queue[K]) wakeTimers() {
+	select {
+	case q.rescheduled <- struct{}{}:
+	default:
+	}
+}
+
+// runTimers is the queue's goroutine. It takes the lock for one key at a time,
+// so that a long run of due keys holds up no caller.
+func (q *Queue[K]) runTimers() {
+	defer close(q.timersEnded)
+	for {
+		now := q.clock.now()
+		next, running := q.fireOne(now)
+		if !running {
+			return
+		}
+		if next > now {
+			q.clock.sleepUntil(next, q.rescheduled, q.stop)
+		}
+	}
+}
+
+// fireOne fires the first timer that is due or, if there is none, gives one
+// retry its turn. It returns when there may be more to do.
+func (q *Queue[K]) fireOne(now time.Duration) (next time.Duration, running bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.shutDown {
+		return 0, false
+	}
+	next = forever
+	if len(q.timers) > 0 {
+		if next = q.timers[0].due; next <= now {
+			q.fire(q.timers[0])
+			return now, true
+		}
+	}
+	// Turns that were given during a pause would all be taken at its end.
+	if q.budget != nil && !q.paused {
+		next = min(next, q.budget.giveTurn(now))
+	}
+	return next, true
+}
+
+func (q *Queue[K]) fire(t *timer[K]) {
+	e := t.entry
+	q.dropTimer(e, t.purpose)
+	switch t.purpose {
+	case delayTimer:
+		q.want(e, t.lane)
+	case spreadTimer:
+		q.addNow(e, t.lane)
+	case retryTimer:
+		q.budget.backoffEnded(e.failures)
+	case openWriteTimer, timerPurposes:
+	}
+	q.place(e)
+}
