@@ -18,6 +18,7 @@ linters:
       rules:
         # Users take one package at a time, so none may pull in another.
         run-time-packages:
+          list-mode: lax
           files:
             - "${config-path}/update/**"
             - "${config-path}/queue/**"
@@ -25,6 +26,9 @@ linters:
             - "${config-path}/typemeta/**"
             - "${config-path}/schemadefaults/templatehash/**"
             - "!$test"
+          allow:
+            # Go itself keeps the other packages out of it.
+            - github.com/ctrlsync/ctrlsync/informer/internal
           deny:
             - pkg: github.com/ctrlsync/ctrlsync
               desc: the packages meet only through upstream types

@@ -16,10 +16,7 @@ import (
 // kind in one namespace or in all; for more clusters or namespaces, use a
 // Factory for each. It is safe for concurrent use.
 //
-// Its informers can be planted in a generated factory with InformerFor, before
-// that factory's accessor for the kind is first used. Whichever factory starts
-// first runs the informer, and SetTransform adds a transform that runs before
-// this Factory's.
+// [Plant] puts one of its informers behind a generated factory's accessors.
 type Factory struct {
 	scheme  *runtime.Scheme
 	opts    Options
@@ -28,13 +25,19 @@ type Factory struct {
 	mu          sync.Mutex
 	ctx         context.Context // from Start, for informers that are requested later
 	shutDown    bool
-	held        []*holding // in the order of their first requests
+	held        []*refCounted // in the order of their first requests
 	unusedNames []namedSetting
 }
 
-type holding struct {
-	informer *shared
-	requests int
+// refCounted is an informer with the number of requests that have not been released.
+type refCounted struct {
+	informer  *sharedInformer
+	requests  int
+	exclusive bool // no later request may share it
+}
+
+func (h *refCounted) serves(r request) bool {
+	return !h.exclusive && !r.exclusive && h.informer.source.id == r.identity
 }
 
 // NewFactory returns a Factory for the types in scheme, or an error that names
@@ -54,15 +57,15 @@ func NewFactory(scheme *runtime.Scheme, opts Options) (*Factory, error) {
 func (f *Factory) acquire(r request) (cache.SharedIndexInformer, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if err := f.ended(); err != nil {
+	if err := f.endErr(); err != nil {
 		return nil, fmt.Errorf("informer: request %s: %w", r.identity, err)
 	}
 	// A generated factory may have started it, and stopped since.
-	f.held = slices.DeleteFunc(f.held, func(h *holding) bool { return h.informer.source.id == r.identity && h.informer.IsStopped() })
+	f.held = slices.DeleteFunc(f.held, func(h *refCounted) bool { return h.serves(r) && h.informer.IsStopped() })
 	for _, h := range f.held {
-		if h.informer.source.id == r.identity {
+		if h.serves(r) {
 			h.requests++
-			return h.informer, nil
+			return h.informer.outer, nil
 		}
 	}
 
@@ -70,25 +73,23 @@ func (f *Factory) acquire(r request) (cache.SharedIndexInformer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("informer: request %s: %w", r.identity, err)
 	}
-	f.held = append(f.held, &holding{informer: informer, requests: 1})
+	f.held = append(f.held, &refCounted{informer: informer, requests: 1, exclusive: r.exclusive})
 	f.unusedNames = slices.DeleteFunc(f.unusedNames, func(s namedSetting) bool { return covers(s.name, r.gvk.GroupKind()) })
 	if f.ctx != nil {
 		informer.start(f.ctx)
 	}
-	return informer, nil
+	return informer.outer, nil
 }
 
-func (f *Factory) build(r request) (*shared, error) {
+func (f *Factory) build(r request) (*sharedInformer, error) {
 	kind := r.gvk.GroupKind()
 	own, _ := lookUp(f.opts.Kinds, kind)
-	namespace := namespaceOf(own.Namespace)
-	if r.namespaced {
-		namespace = namespaceOf(own.Namespace, f.opts.Namespace)
-	} else if namespace != "" {
-		return nil, fmt.Errorf("its KindOptions.Namespace is %q, but the kind is cluster-scoped; leave it empty", own.Namespace)
+	e, err := r.connect(own)
+	if err != nil {
+		return nil, err
 	}
-	return newShared(newSource(r.identity, r.connect(namespace), own),
-		f.opts.Resync.Period(kind), Chain(own.Transform, f.opts.Transform), &f.running)
+	src := newSource(r, e, own.Optional, f.opts.PageSize)
+	return newSharedInformer(src, f.opts.Resync.Period(kind), Chain(own.Transform, f.opts.Transform), &f.running)
 }
 
 // Start runs the informers, and any that are requested later, until ctx ends or
@@ -116,7 +117,7 @@ func (f *Factory) Release(inf cache.SharedIndexInformer) {
 	store := inf.GetStore() // the same through any wrapper
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	i := slices.IndexFunc(f.held, func(h *holding) bool { return h.informer.GetStore() == store })
+	i := slices.IndexFunc(f.held, func(h *refCounted) bool { return h.informer.GetStore() == store })
 	if i < 0 {
 		return
 	}
@@ -139,27 +140,28 @@ func (f *Factory) Shutdown() {
 	f.running.Wait()
 }
 
-func (f *Factory) informers() []*shared {
+func (f *Factory) informers() []*sharedInformer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	informers := make([]*shared, len(f.held))
+	informers := make([]*sharedInformer, len(f.held))
 	for i, h := range f.held {
 		informers[i] = h.informer
 	}
 	return informers
 }
 
-func (f *Factory) notRunning() error {
+// runErr says why the Factory is not running.
+func (f *Factory) runErr() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ctx == nil && !f.shutDown {
 		return errors.New("the factory has not been started; call Start first")
 	}
-	return f.ended()
+	return f.endErr()
 }
 
-// ended needs f.mu.
-func (f *Factory) ended() error {
+// endErr says why the Factory will never run again. It needs f.mu.
+func (f *Factory) endErr() error {
 	switch {
 	case f.shutDown:
 		return errors.New("the factory has been shut down")

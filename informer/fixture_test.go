@@ -71,6 +71,17 @@ func waitForSync(t *testing.T, f *informer.Factory) error {
 	return f.WaitForSync(ctx)
 }
 
+// run runs a subtest in virtual time.
+func run(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
+}
+
+// watchOnce answers a fake's first watch with w.
+func watchOnce(w watch.Interface) clienttesting.WatchReactionFunc {
+	var used atomic.Bool
+	return func(clienttesting.Action) (bool, watch.Interface, error) { return !used.Swap(true), w, nil }
+}
+
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()

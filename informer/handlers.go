@@ -10,15 +10,15 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-func (s *shared) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+func (s *sharedInformer) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
 	return s.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})
 }
 
-func (s *shared) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, period time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+func (s *sharedInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, period time.Duration) (cache.ResourceEventHandlerRegistration, error) {
 	return s.AddEventHandlerWithOptions(handler, cache.HandlerOptions{ResyncPeriod: &period})
 }
 
-func (s *shared) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, opts cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
+func (s *sharedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, opts cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
 	period, logger := ptr.Deref(opts.ResyncPeriod, s.period), ptr.Deref(opts.Logger, klog.Background())
 	opts.ResyncPeriod = nil
 	refuse := func(err error) (cache.ResourceEventHandlerRegistration, error) {
@@ -55,7 +55,7 @@ func (s *shared) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, 
 	return registration, nil
 }
 
-func (s *shared) RemoveEventHandler(registration cache.ResourceEventHandlerRegistration) error {
+func (s *sharedInformer) RemoveEventHandler(registration cache.ResourceEventHandlerRegistration) error {
 	s.mu.Lock()
 	_, registered := s.registrations[registration]
 	delete(s.registrations, registration)

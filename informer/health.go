@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
@@ -25,18 +24,18 @@ const syncPoll = 10 * time.Millisecond
 // and when an informer has stopped. It also logs each name in the options that
 // no informer has used.
 func (f *Factory) WaitForSync(ctx context.Context) error {
-	if f.notRunning() == nil {
+	if f.runErr() == nil {
 		f.logUnusedNames(klog.FromContext(ctx))
 	}
 	var unready error
 	ended := wait.PollUntilContextCancel(ctx, syncPoll, true, func(context.Context) (bool, error) {
 		informers := f.informers()
-		halted := f.notRunning()
-		// A Shutdown leaves no informer to ask, and their last faults say the most.
+		halted := f.runErr()
+		// A Shutdown leaves no informer to ask, and their last errors say the most.
 		if halted == nil || len(informers) > 0 {
-			unready = faultsOf(informers, (*shared).unready)
+			unready = errorsOf(informers, (*sharedInformer).readyErr)
 		}
-		return unready == nil || slices.ContainsFunc(informers, (*shared).IsStopped), halted
+		return unready == nil || slices.ContainsFunc(informers, (*sharedInformer).IsStopped), halted
 	})
 	if ended == nil && unready == nil {
 		return nil
@@ -45,56 +44,29 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 }
 
 // Check is for a readiness probe. Its error names each kind that has not
-// synced, or whose latest list or watch failed, and wraps the causes. It makes
-// no API call, so it learns of a revoked permission only when the watch ends,
-// and of a server that has gone silent when client-go stops retrying, which
-// takes minutes.
+// synced, whose latest list or watch failed, whose last three relists ended
+// early, or that has waited five seconds for a watch; and it wraps the causes.
+// It makes no API call, so it learns of a revoked permission or a silent server
+// only when the open watch ends.
 func (f *Factory) Check() error {
-	if err := errors.Join(f.notRunning(), faultsOf(f.informers(), (*shared).unhealthy)); err != nil {
+	if err := errors.Join(f.runErr(), errorsOf(f.informers(), (*sharedInformer).healthErr)); err != nil {
 		return fmt.Errorf("informer: %w", err)
 	}
 	return nil
 }
 
-func faultsOf(informers []*shared, fault func(*shared) error) error {
+func errorsOf(informers []*sharedInformer, errOf func(*sharedInformer) error) error {
 	var errs []error
 	for _, s := range informers {
-		if err := fault(s); err != nil {
+		if err := errOf(s); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", s.source.id, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (f *Factory) logUnusedNames(logger klog.Logger) {
-	f.mu.Lock()
-	unused := f.unusedNames
-	f.unusedNames = nil
-	f.mu.Unlock()
-	for _, setting := range unused {
-		logger.Info("No informer uses this setting; check its kind and group", "field", setting.field, "name", setting.name.String())
-	}
-}
-
-// namedSetting is an entry in one of the options' maps.
-type namedSetting struct {
-	field string
-	name  schema.GroupKind
-}
-
-func (o Options) namedSettings() []namedSetting {
-	var settings []namedSetting
-	for _, name := range sortedNames(o.Resync.Kinds) {
-		settings = append(settings, namedSetting{"Options.Resync.Kinds", name})
-	}
-	for _, name := range sortedNames(o.Kinds) {
-		settings = append(settings, namedSetting{"Options.Kinds", name})
-	}
-	return settings
-}
-
-// unsynced says why the cache cannot be relied on yet, or any more.
-func (s *shared) unsynced() error {
+// syncErr says why the cache cannot be relied on yet, or any more.
+func (s *sharedInformer) syncErr() error {
 	cause := s.source.current().err()
 	switch {
 	case s.IsStopped() && cause != nil:
@@ -109,15 +81,17 @@ func (s *shared) unsynced() error {
 	return errors.New("not synced: the first list has not ended")
 }
 
-func (s *shared) unhealthy() error {
-	if err := s.unsynced(); err != nil {
+// healthErr says why Check fails.
+func (s *sharedInformer) healthErr() error {
+	if err := s.syncErr(); err != nil {
 		return err
 	}
 	return s.source.current().err()
 }
 
-func (s *shared) unready() error {
-	if err := s.unsynced(); err != nil {
+// readyErr says why WaitForSync goes on waiting.
+func (s *sharedInformer) readyErr() error {
+	if err := s.syncErr(); err != nil {
 		return err
 	}
 	// A fake before client-go v0.36 loses what is created between list and watch.

@@ -16,8 +16,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
@@ -83,40 +81,6 @@ func TestWaitForSyncCoversALateKindAndItsSlowHandler(t *testing.T) {
 
 		require.NoError(t, waitForSync(t, f))
 		assert.Equal(t, 30*time.Second, time.Since(began).Round(time.Second))
-	})
-}
-
-func TestAnOptionalKindComesAndGoes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		log, client := testkit.NewLog(0), newScripted(1)
-		absent := error(errNotFound)
-		client.refusal.Store(&absent)
-		client.streams = true
-		f := newFactory(t, informer.Options{Kinds: kindOptions{configMapKind: {Optional: true}}})
-		events := listen(testkit.Must(informer.For(f, client.in)))
-		f.Start(log.In(t.Context()))
-		require.NoError(t, waitForSync(t, f))
-		pass(time.Hour)
-		require.NoError(t, f.Check())
-		assert.Empty(t, events.take())
-
-		client.refusal.Store(nil)
-		pass(7 * time.Second)
-		assert.Equal(t, []string{"add app-000000"}, events.take())
-
-		client.refusal.Store(&absent)
-		client.events <- watch.Event{}
-		pass(7 * time.Second)
-		assert.Equal(t, []string{"delete app-000000"}, events.take())
-		require.NoError(t, f.Check())
-		for _, entry := range log.Errors() {
-			assert.Contains(t, entry.Message, "watchlist", "only client-go v0.34 logs this, and only with WatchList turned on")
-		}
-
-		forbidden := error(errForbidden)
-		client.refusal.Store(&forbidden)
-		pass(time.Minute)
-		require.ErrorIs(t, f.Check(), errForbidden)
 	})
 }
 
@@ -255,24 +219,6 @@ func TestShutdownDoesNotWaitForAServerInTrouble(t *testing.T) {
 	}
 }
 
-func TestCheckFailsWhenTheServerGoesSilent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client, f := &answering{scripted: newScripted(0)}, newFactory(t, informer.Options{})
-		testkit.Must(informer.For(f, client.in))
-		start(t, f)
-		timesOut := func() (watch.Interface, error) {
-			time.Sleep(30 * time.Second)
-			return watch.NewEmptyWatch(), nil // as client-go's REST client does
-		}
-		client.answer.Store(&timesOut)
-		pass(time.Minute)
-		client.events <- watch.Event{}
-		pass(31 * time.Second)
-
-		require.ErrorContains(t, f.Check(), "timed out")
-	})
-}
-
 func TestCheckFailsWhileATransformRefusesEveryRelist(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var refusing atomic.Bool
@@ -305,38 +251,4 @@ func TestAnInformerThatAnotherFactoryStoppedIsNotHandedOut(t *testing.T) {
 		start(t, f)
 		assert.False(t, again.IsStopped())
 	})
-}
-
-func TestAPlantedInformerRunsOnceWhicheverFactoryStarts(t *testing.T) {
-	for _, generatedFirst := range []bool{false, true} {
-		for _, added := range []cache.TransformFunc{nil, mark("generated")} {
-			synctest.Test(t, func(t *testing.T) {
-				client, f := fake.NewClientset(configMap("shop", "a")), newFactory(t, informer.Options{Transform: mark("factory")})
-				ours := testkit.Must(informer.For(f, client.CoreV1().ConfigMaps))
-				generated := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(added))
-				generated.InformerFor(&corev1.ConfigMap{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return ours })
-				accessor := generated.Core().V1().ConfigMaps()
-				events := listen(accessor.Informer())
-
-				if generatedFirst {
-					generated.Start(t.Context().Done())
-					synctest.Wait()
-				}
-				start(t, f)
-				generated.Start(t.Context().Done())
-				testkit.Must(client.CoreV1().ConfigMaps("shop").Create(t.Context(), configMap("shop", "b"), metav1.CreateOptions{}))
-				synctest.Wait()
-
-				assert.Equal(t, []string{"add a", "add b"}, events.take())
-				assert.Len(t, client.Actions(), 3, "one list, one watch, and the create")
-				want := map[bool][]string{true: {"factory"}, false: {"generated", "factory"}}[added == nil]
-				assert.Equal(t, want, testkit.Must(accessor.Lister().ConfigMaps("shop").Get("a")).Finalizers)
-				require.ErrorContains(t, ours.SetTransform(mark("late")), "already started")
-
-				f.Release(accessor.Informer())
-				generated.Shutdown()
-				assert.True(t, ours.IsStopped())
-			})
-		}
-	}
 }

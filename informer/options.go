@@ -29,6 +29,13 @@ type Options struct {
 	// It should not fail: an error loses an event, or fails a whole list.
 	Transform cache.TransformFunc
 
+	// PageSize is the number of objects in each request of a list that is not
+	// streamed. Each page is transformed before the next is read, so the heap
+	// never holds the whole list untransformed. The pages are consistent reads,
+	// and each counts against the client's rate limit; 500 is a good size. Zero
+	// lists as client-go does, which is usually in one piece.
+	PageSize int64
+
 	// Kinds holds settings for single kinds, in all versions and forms. Case and
 	// surrounding spaces in a name do not matter.
 	Kinds map[schema.GroupKind]KindOptions
@@ -51,7 +58,8 @@ type KindOptions struct {
 
 	// Optional allows the cluster not to serve the kind. Its informer is then
 	// synced and empty, asks again every five seconds, and fills when the kind
-	// appears. Other errors, such as Forbidden, still count.
+	// appears. Other errors, such as Forbidden, still count. So does a kind that
+	// goes while objects of it are cached: they may still exist, so they stay.
 	Optional bool
 }
 
@@ -59,6 +67,9 @@ func (o Options) check(c catalog) error {
 	err := checkNamespace(o.Namespace)
 	if err != nil {
 		err = fmt.Errorf("informer: Options.%w", err)
+	}
+	if o.PageSize < 0 {
+		err = errors.Join(err, fmt.Errorf("informer: Options.PageSize is %d; use a positive number, or zero to list as client-go does", o.PageSize))
 	}
 	return errors.Join(err, o.Resync.check(c, "Options.Resync"), checkEntries(c, "Options.Kinds", o.Kinds, checkKindOptions))
 }
@@ -115,14 +126,4 @@ func namespaceOf(settings ...string) string {
 		return metav1.NamespaceAll
 	}
 	return namespace
-}
-
-func (o KindOptions) narrow(opts metav1.ListOptions) metav1.ListOptions {
-	if o.Labels != nil {
-		opts.LabelSelector = o.Labels.String()
-	}
-	if o.Fields != nil {
-		opts.FieldSelector = o.Fields.String()
-	}
-	return opts
 }

@@ -35,7 +35,7 @@ type replayer struct {
 	stopping <-chan struct{} // the informer's
 	running  *sync.WaitGroup // the informer's
 	removed  chan struct{}
-	changed  chan struct{} // the first due time did
+	wake     chan struct{} // signalled when the earliest due time changes
 
 	// turn is held across each call to the handler, and guards the fields below.
 	// A channel serves waiters in order, so a real event waits for one replay at
@@ -56,7 +56,7 @@ type seenObject struct {
 func newReplayer(handler cache.ResourceEventHandler, period time.Duration, logger klog.Logger, stopping <-chan struct{}, running *sync.WaitGroup) *replayer {
 	return &replayer{
 		handler: handler, period: period, logger: logger, stopping: stopping, running: running,
-		removed: make(chan struct{}), changed: make(chan struct{}, 1), turn: make(chan struct{}, 1),
+		removed: make(chan struct{}), wake: make(chan struct{}, 1), turn: make(chan struct{}, 1),
 		position: rand.Uint64(), byName: map[cache.ObjectName]*seenObject{},
 	}
 }
@@ -113,7 +113,7 @@ func (r *replayer) remember(obj any) {
 	heap.Push(&r.byDue, seen)
 	if seen.index == 0 {
 		select {
-		case r.changed <- struct{}{}:
+		case r.wake <- struct{}{}:
 		default:
 		}
 	}
@@ -130,7 +130,7 @@ func (r *replayer) run() {
 		timer.Reset(pause)
 		select {
 		case <-timer.C:
-		case <-r.changed:
+		case <-r.wake:
 		case <-r.removed:
 		case <-r.stopping:
 		}

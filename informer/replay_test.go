@@ -44,7 +44,7 @@ func TestEachObjectIsReplayedOnceAPeriodEvenly(t *testing.T) {
 				replays[obj] = append(replays[obj], time.Now())
 			}
 		})
-		calls := client.lists.Load() + client.watches.Load()
+		lists := client.lists.Load()
 		pass(2 * period)
 
 		mu.Lock()
@@ -55,7 +55,7 @@ func TestEachObjectIsReplayedOnceAPeriodEvenly(t *testing.T) {
 			require.Equal(t, period, times[1].Sub(times[0]))
 		}
 		assert.LessOrEqual(t, rate.Peak(), 105, "the mean is 100")
-		assert.Equal(t, calls, client.lists.Load()+client.watches.Load())
+		assert.Equal(t, lists, client.lists.Load())
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -58,8 +59,8 @@ func ForDynamic(f *Factory, client dynamic.Interface, m *meta.RESTMapping) (cach
 	if client == nil {
 		return nil, errNilClient()
 	}
-	return forMapping(f, dynamicForm, m, func(namespace string) endpoint {
-		return endpointOf(client.Resource(m.Resource).Namespace(namespace)).fakeIf(client)
+	return forMapping(f, &unstructured.Unstructured{}, m, func(namespace string) endpoint {
+		return endpointOf(client.Resource(m.Resource).Namespace(namespace)).withTraitsOf(client)
 	})
 }
 
@@ -69,9 +70,45 @@ func ForMetadata(f *Factory, client metadata.Interface, m *meta.RESTMapping) (ca
 	if client == nil {
 		return nil, errNilClient()
 	}
-	return forMapping(f, metadataForm, m, func(namespace string) endpoint {
-		return endpointOf(client.Resource(m.Resource).Namespace(namespace)).fakeIf(client)
+	return forMapping(f, &metav1.PartialObjectMetadata{}, m, func(namespace string) endpoint {
+		return endpointOf(client.Resource(m.Resource).Namespace(namespace)).withTraitsOf(client)
 	})
+}
+
+// ForListWatch returns a new informer over lw, which is never shared with another
+// request. The example has the Go type of lw's objects. Their kind is the one
+// that it carries, or else the one that the factory's scheme gives its type.
+//
+// The kind's transforms and resync period, Optional and PageSize apply.
+// Namespaces and selectors are lw's own, and those in the options are not used.
+// Give lw the methods that take a context, or a call that hangs cannot be ended.
+func ForListWatch(f *Factory, lw cache.ListerWatcher, example runtime.Object) (cache.SharedIndexInformer, error) {
+	if isNil(lw) {
+		return nil, errors.New("informer: request informer: the ListerWatcher is nil")
+	}
+	if _, ok := example.(object); !ok || isNil(example) {
+		return nil, fmt.Errorf("informer: request informer: the example is %#v; pass an object with metadata, such as &corev1.Pod{}", example)
+	}
+	id := identity{example.GetObjectKind().GroupVersionKind(), formOf(example)}
+	if id.gvk.Kind == "" || id.gvk.Version == "" {
+		if id.form != typedForm {
+			return nil, fmt.Errorf("informer: find kind of %T: set the example's apiVersion and kind", example)
+		}
+		var err error
+		if id.gvk, err = f.kindOf(example); err != nil {
+			return nil, err
+		}
+	}
+	return f.acquire(request{identity: id, example: example.DeepCopyObject(), exclusive: true, connect: func(KindOptions) (endpoint, error) {
+		calls := cache.ToListerWatcherWithContext(lw)
+		return endpoint{list: calls.ListWithContext, watch: calls.WatchWithContext}.withTraitsOf(lw), nil
+	}})
+}
+
+// isNil also finds a nil pointer inside an interface.
+func isNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 func errNilClient() error { return errors.New("informer: request informer: the client is nil") }
@@ -85,6 +122,16 @@ const (
 	metadataForm form = " (metadata)"
 )
 
+func formOf(example runtime.Object) form {
+	switch example.(type) {
+	case *unstructured.Unstructured:
+		return dynamicForm
+	case *metav1.PartialObjectMetadata:
+		return metadataForm
+	}
+	return typedForm
+}
+
 // identity is what requests must have in common to share an informer.
 type identity struct {
 	gvk  schema.GroupVersionKind
@@ -95,10 +142,12 @@ func (id identity) String() string {
 	return fmt.Sprintf("%s %s%s", id.gvk.GroupKind(), id.gvk.Version, id.form)
 }
 
+// request is what a Factory needs to find an informer, or to make one.
 type request struct {
 	identity
-	namespaced bool
-	connect    func(namespace string) endpoint
+	example   runtime.Object // has the type of the objects that a watch must send
+	exclusive bool           // the informer is not shared with other requests
+	connect   func(KindOptions) (endpoint, error)
 }
 
 func forType[T runtime.Object](f *Factory, namespaced bool, connect func(string) endpoint) (cache.SharedIndexInformer, error) {
@@ -106,20 +155,29 @@ func forType[T runtime.Object](f *Factory, namespaced bool, connect func(string)
 	if t.Kind() != reflect.Pointer {
 		return nil, fmt.Errorf("informer: find kind of %v: it is not a pointer to an API type", t)
 	}
-	gvks, _, err := f.scheme.ObjectKinds(reflect.New(t.Elem()).Interface().(runtime.Object))
+	example := reflect.New(t.Elem()).Interface().(runtime.Object)
+	gvk, err := f.kindOf(example)
 	if err != nil {
-		return nil, fmt.Errorf("informer: find kind of %v: %w; add it to the factory's scheme", t, err)
+		return nil, err
+	}
+	return f.acquire(request{identity: identity{gvk, typedForm}, example: example, connect: f.scoped(namespaced, connect)})
+}
+
+func (f *Factory) kindOf(example runtime.Object) (schema.GroupVersionKind, error) {
+	gvks, _, err := f.scheme.ObjectKinds(example)
+	if err != nil {
+		return schema.GroupVersionKind{}, fmt.Errorf("informer: find kind of %T: %w; add it to the factory's scheme", example, err)
 	}
 	gvks = slices.DeleteFunc(slices.Clone(gvks), func(gvk schema.GroupVersionKind) bool {
 		return gvk.Version == runtime.APIVersionInternal
 	})
 	if len(gvks) != 1 {
-		return nil, fmt.Errorf("informer: find kind of %v: the scheme has it as %q; give the factory a scheme with exactly one", t, gvks)
+		return schema.GroupVersionKind{}, fmt.Errorf("informer: find kind of %T: the scheme has it as %q; give the factory a scheme with exactly one", example, gvks)
 	}
-	return f.acquire(request{identity{gvks[0], typedForm}, namespaced, connect})
+	return gvks[0], nil
 }
 
-func forMapping(f *Factory, as form, m *meta.RESTMapping, connect func(string) endpoint) (cache.SharedIndexInformer, error) {
+func forMapping(f *Factory, example runtime.Object, m *meta.RESTMapping, connect func(string) endpoint) (cache.SharedIndexInformer, error) {
 	if m == nil {
 		return nil, errors.New("informer: request informer: the RESTMapping is nil")
 	}
@@ -128,32 +186,20 @@ func forMapping(f *Factory, as form, m *meta.RESTMapping, connect func(string) e
 		return nil, fmt.Errorf("informer: request informer: the RESTMapping has GroupVersionKind %q, Resource %q and Scope %v; "+
 			"set all three, with one group and version", gvk, m.Resource, m.Scope)
 	}
-	return f.acquire(request{identity{gvk, as}, m.Scope.Name() == meta.RESTScopeNameNamespace, connect})
+	namespaced := m.Scope.Name() == meta.RESTScopeNameNamespace
+	return f.acquire(request{identity: identity{gvk, formOf(example)}, example: example, connect: f.scoped(namespaced, connect)})
 }
 
-// endpoint is a client of any form, bound to one kind and namespace.
-type endpoint struct {
-	list  cache.ListWithContextFunc
-	watch cache.WatchFuncWithContext
-	fake  bool
-}
-
-type listWatcher[L runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (L, error)
-	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
-}
-
-func endpointOf[L runtime.Object](client listWatcher[L]) endpoint {
-	list := func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		return client.List(ctx, opts)
+// scoped returns a request's connect function, which applies the namespace and
+// the selectors that the options give the kind.
+func (f *Factory) scoped(namespaced bool, connect func(namespace string) endpoint) func(KindOptions) (endpoint, error) {
+	return func(own KindOptions) (endpoint, error) {
+		namespace := namespaceOf(own.Namespace)
+		if namespaced {
+			namespace = namespaceOf(own.Namespace, f.opts.Namespace)
+		} else if namespace != "" {
+			return endpoint{}, fmt.Errorf("its KindOptions.Namespace is %q, but the kind is cluster-scoped; leave it empty", own.Namespace)
+		}
+		return connect(namespace).selecting(own.Labels, own.Fields), nil
 	}
-	return endpoint{list: list, watch: client.Watch}.fakeIf(client)
-}
-
-// fakeIf recognises client-go's fakes by a method that they all inherit, so
-// that this package need not link their code.
-func (e endpoint) fakeIf(client any) endpoint {
-	_, fake := client.(interface{ ClearActions() })
-	e.fake = e.fake || fake
-	return e
 }

@@ -3,6 +3,7 @@ package informer_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -132,6 +133,62 @@ func TestBadRequestsAreErrors(t *testing.T) {
 	require.ErrorContains(t, err, "RESTMapping is nil")
 	_, err = informer.ForDynamic(f, widgetClient(), &meta.RESTMapping{Resource: widgetMapping.Resource})
 	require.ErrorContains(t, err, "set all three")
+}
+
+func TestForListWatchRefusesWhatCannotWork(t *testing.T) {
+	f, lw := testkit.Must(informer.NewFactory(runtime.NewScheme(), informer.Options{})), newAPIServer(0, false).listWatch()
+	for _, tt := range []struct {
+		lw      cache.ListerWatcher
+		example runtime.Object
+		want    string
+	}{
+		{nil, &corev1.Pod{}, "ListerWatcher is nil"},
+		{(*cache.ListWatch)(nil), &corev1.Pod{}, "ListerWatcher is nil"},
+		{lw, nil, "pass an object with metadata"},
+		{lw, (*corev1.Pod)(nil), "pass an object with metadata"},
+		{lw, &corev1.PodList{}, "pass an object with metadata"},
+		{lw, &corev1.Pod{}, "add it to the factory's scheme"},
+		{lw, &unstructured.Unstructured{}, "set the example's apiVersion and kind"},
+		{lw, &metav1.PartialObjectMetadata{}, "set the example's apiVersion and kind"},
+	} {
+		_, err := informer.ForListWatch(f, tt.lw, tt.example)
+		require.ErrorContains(t, err, tt.want)
+	}
+}
+
+func TestForListWatchTakesTheKindsSettingsButNotItsScope(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := newAPIServer(1, true)
+		server.setFault(func(r *http.Request) (*http.Response, error) {
+			assert.Equal(t, "/api/v1/configmaps", r.URL.Path)
+			assert.False(t, r.URL.Query().Has("labelSelector"))
+			return notServed(r)
+		})
+		f := newFactory(t, informer.Options{
+			Namespace: "elsewhere", Transform: mark("factory"), Resync: informer.Resync{Kinds: periods{configMapKind: time.Minute}},
+			Kinds: kindOptions{configMapKind: {Optional: true, Transform: mark("kind"), Labels: labels.Set{"app": "web"}.AsSelector()}},
+		})
+		inf := testkit.Must(informer.ForListWatch(f, server.listWatch(), &corev1.ConfigMap{}))
+		events := listen(inf)
+		start(t, f)
+		server.setFault(nil)
+		pass(7 * time.Second)
+		pass(time.Minute)
+
+		assert.Equal(t, []string{"add app-000000", "resync app-000000"}, events.take()[:2])
+		assert.Equal(t, []string{"kind", "factory"}, inf.GetStore().List()[0].(*corev1.ConfigMap).Finalizers)
+	})
+}
+
+func TestForListWatchIsNeverShared(t *testing.T) {
+	server, f := newAPIServer(0, false), newFactory(t, informer.Options{})
+	first := testkit.Must(informer.ForListWatch(f, server.listWatch(), &corev1.ConfigMap{}))
+	typed := testkit.Must(informer.For(f, server.clientset().CoreV1().ConfigMaps))
+	second := testkit.Must(informer.ForListWatch(f, server.listWatch(), &corev1.ConfigMap{}))
+
+	f.Release(second)
+	assert.Equal(t, []bool{false, false, true}, []bool{first.IsStopped(), typed.IsStopped(), second.IsStopped()})
+	assert.NotSame(t, first, typed)
 }
 
 func TestAWrappedFakeSyncs(t *testing.T) {

@@ -85,6 +85,7 @@ func TestNewFactoryRefusesWhatCannotWork(t *testing.T) {
 		`Options.Kinds["secrets"]: there is no such kind`:                    {Kinds: kindOptions{{Kind: "secrets"}: {}}},
 		"put the group in the Group field":                                   {Kinds: kindOptions{{Kind: "Deployment.apps"}: {}}},
 		`"*" works only in Resync`:                                           {Kinds: kindOptions{{Group: "apps", Kind: "*"}: {}}},
+		"Options.PageSize is -1":                                             {PageSize: -1},
 		`Options.Namespace is "a,b"`:                                         {Namespace: "a,b"},
 		`Options.Kinds["ConfigMap"]: Namespace is "Shop"`:                    with(informer.KindOptions{Namespace: "Shop"}),
 		"Labels matches nothing":                                             with(informer.KindOptions{Labels: labels.Nothing()}),

@@ -1,6 +1,6 @@
-package informer
+package compact
 
-import "reflect"
+import "sync"
 
 const (
 	tableSets = 1 << 13
@@ -13,8 +13,10 @@ const (
 )
 
 // table is a fixed-size cache of values by content. To lose an entry costs only
-// a second copy of its value.
+// a second copy of its value. The values never change, so they are read without
+// the lock.
 type table struct {
+	mu   sync.Mutex
 	sets [tableSets][tableWays]entry
 	size int
 	hand int // the next set to give up values when size is over budget
@@ -27,26 +29,18 @@ type entry struct {
 	reused bool // since it was last passed over for eviction
 }
 
-func (t *table) find(hash uint64, v reflect.Value) (reflect.Value, bool) {
+// find returns a value with this hash, or nil.
+func (t *table) find(hash uint64) any {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	set := &t.sets[hash%tableSets]
 	for i := range set {
-		if e := &set[i]; e.hash == hash && e.value != nil && e.holds(v) {
+		if e := &set[i]; e.hash == hash && e.value != nil {
 			e.reused = true
-			return reflect.ValueOf(e.value), true
+			return e.value
 		}
 	}
-	return reflect.Value{}, false
-}
-
-func (e *entry) holds(v reflect.Value) bool {
-	held := reflect.ValueOf(e.value)
-	switch {
-	case held.Type() != v.Type():
-		return false
-	case v.Kind() == reflect.String:
-		return held.String() == v.String()
-	}
-	return reflect.DeepEqual(e.value, v.Interface())
+	return nil
 }
 
 // insert keeps each set in order of arrival, and evicts the oldest entry that
@@ -56,6 +50,8 @@ func (t *table) insert(d digest, value any) {
 	if d.size > maxValueSize {
 		return
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	set := &t.sets[d.hash%tableSets]
 	victim := 0
 	for victim < tableWays && set[victim].reused {
@@ -78,6 +74,7 @@ func (t *table) insert(d digest, value any) {
 	}
 }
 
+// trim drops the entries of a set that were not reused since the last time.
 func (t *table) trim(set *[tableWays]entry) {
 	for i := range set {
 		if set[i].reused {

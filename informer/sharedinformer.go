@@ -15,11 +15,19 @@ import (
 // a global channel, and testing/synctest's clock then stands still.
 const never = 100 * 365 * 24 * time.Hour
 
-// shared is the informer that a Factory hands out. It embeds client-go's,
+// sharedInformer is the informer that a Factory hands out. It embeds client-go's,
 // whose interface grows with each release, and does its own resyncs.
-type shared struct {
+//
+// It is in one of these states. s.mu guards every move.
+//
+//	new       cancel is nil; start makes it running, and stop makes it stopping
+//	running   stop, or the end of its context, makes it stopping
+//	stopping  stopping is closed; goroutines and handlers may still be at work
+//	finished  finished is closed; one that never ran does not get here
+type sharedInformer struct {
 	cache.SharedIndexInformer
 
+	outer     cache.SharedIndexInformer // this informer, as callers get it; see shard.go
 	source    *source
 	period    time.Duration
 	transform cache.TransformFunc // the factory's, for this kind
@@ -29,15 +37,14 @@ type shared struct {
 	finished  chan struct{}
 
 	mu            sync.Mutex
-	cancel        context.CancelFunc  // nil until the start
-	chain         cache.TransformFunc // fixed at the start
-	added         []cache.TransformFunc
+	cancel        context.CancelFunc    // nil until the start
+	added         []cache.TransformFunc // by SetTransform
 	registrations map[cache.ResourceEventHandlerRegistration]struct{}
 }
 
-func newShared(src *source, period time.Duration, transform cache.TransformFunc, running *sync.WaitGroup) (*shared, error) {
-	s := &shared{
-		SharedIndexInformer: cache.NewSharedIndexInformerWithOptions(src, &sealed{}, cache.SharedIndexInformerOptions{
+func newSharedInformer(src *source, period time.Duration, transform cache.TransformFunc, running *sync.WaitGroup) (*sharedInformer, error) {
+	s := &sharedInformer{
+		SharedIndexInformer: cache.NewSharedIndexInformerWithOptions(src, &untransformed{}, cache.SharedIndexInformerOptions{
 			ResyncPeriod:      never,
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 			ObjectDescription: src.id.String(),
@@ -46,50 +53,40 @@ func newShared(src *source, period time.Duration, transform cache.TransformFunc,
 		stopping: make(chan struct{}), finished: make(chan struct{}),
 		registrations: map[cache.ResourceEventHandlerRegistration]struct{}{},
 	}
-	return s, s.SharedIndexInformer.SetTransform(s.unseal)
-}
-
-func (s *shared) unseal(obj any) (any, error) {
-	fresh, ok := obj.(*sealed)
-	if !ok {
-		return obj, nil
-	}
-	if s.source.id.form == metadataForm {
-		fresh.GetObjectKind().SetGroupVersionKind(s.source.id.gvk)
-	}
-	transformed, err := s.chain(fresh.object)
-	if err != nil {
-		err = fmt.Errorf("cannot transform %s: %w", cache.MetaObjectToName(fresh), err)
-		if fresh.listed {
-			s.source.note(context.Background(), func(state *sourceState) { state.transformErr = err })
-		}
-	}
-	return transformed, err
+	s.outer, src.store = withShardSelector(s), s.GetStore()
+	return s, s.SharedIndexInformer.SetTransform(src.unwrap)
 }
 
 // SetTransform adds to the factory's transforms. A generated factory calls it
 // on a planted informer, in client-go v0.34 and v0.35 even with nil.
-func (s *shared) SetTransform(transform cache.TransformFunc) error {
+func (s *sharedInformer) SetTransform(transform cache.TransformFunc) error {
 	if transform == nil {
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cancel != nil {
-		err := fmt.Errorf("informer: set transform on %s: it has already started", s.source.id)
-		// Logged as well, because a generated factory drops the error.
-		klog.Background().Error(err, "A transform will not run; plant the informer before it starts")
-		return err
-	}
-	s.added = append(s.added, transform)
-	return nil
+	return s.beforeStart("transform", func() error {
+		s.added = append(s.added, transform)
+		return nil
+	})
 }
 
-func (s *shared) Run(stop <-chan struct{}) { s.RunWithContext(wait.ContextForChannel(stop)) }
+// beforeStart calls set unless the informer has started. That error is logged
+// as well, because a generated factory drops it.
+func (s *sharedInformer) beforeStart(setting string, set func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cancel == nil {
+		return set()
+	}
+	err := fmt.Errorf("informer: set %s on %s: it has already started", setting, s.source.id)
+	klog.Background().Error(err, "A setting came too late and has no effect; plant the informer before it starts")
+	return err
+}
+
+func (s *sharedInformer) Run(stop <-chan struct{}) { s.RunWithContext(wait.ContextForChannel(stop)) }
 
 // RunWithContext is how a generated factory starts a planted informer. If it
 // is running already, the call only lasts as long as it otherwise would.
-func (s *shared) RunWithContext(ctx context.Context) {
+func (s *sharedInformer) RunWithContext(ctx context.Context) {
 	if s.start(ctx) {
 		<-s.finished
 		return
@@ -101,13 +98,13 @@ func (s *shared) RunWithContext(ctx context.Context) {
 }
 
 // start reports whether this call was the one to start the informer.
-func (s *shared) start(ctx context.Context) bool {
+func (s *sharedInformer) start(ctx context.Context) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.cancel != nil || s.IsStopped() {
 		return false
 	}
-	s.chain = Chain(append(s.added, s.transform)...)
+	s.source.chain = Chain(append(s.added, s.transform)...)
 	ctx, s.cancel = context.WithCancel(ctx)
 	s.running.Go(func() {
 		defer close(s.finished)
@@ -115,14 +112,14 @@ func (s *shared) start(ctx context.Context) bool {
 		context.AfterFunc(ctx, s.stop)
 		s.SharedIndexInformer.RunWithContext(ctx)
 		s.stop()
-		s.source.relays.Wait()
+		s.source.wait()
 		s.replays.Wait()
 	})
 	return true
 }
 
 // stop does not wait, so that a handler may release its own informer.
-func (s *shared) stop() {
+func (s *sharedInformer) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.IsStopped() {
@@ -134,7 +131,7 @@ func (s *shared) stop() {
 	}
 }
 
-func (s *shared) IsStopped() bool { return isClosed(s.stopping) }
+func (s *sharedInformer) IsStopped() bool { return isClosed(s.stopping) }
 
 func isClosed(c <-chan struct{}) bool {
 	select {

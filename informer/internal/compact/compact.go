@@ -1,57 +1,63 @@
-package informer
+// Package compact copies objects so that they share their equal parts.
+//
+// It walks an object from the top. A part whose content is in the table is
+// replaced whole. Any other part is copied, its own parts are treated in the
+// same way, and the copy goes into the table for the objects that follow.
+package compact
 
 import (
 	"hash/maphash"
 	"reflect"
 	"sync"
 
-	"k8s.io/client-go/tools/cache"
+	"github.com/ctrlsync/ctrlsync/informer/internal/deepequal"
 )
 
-// Compact returns a transform after which nothing may write to the object: it
-// must come last in a [Chain], and code that changes a cached object without a
-// DeepCopy will then corrupt other objects too, not only that one.
-//
-// The transform returns a deeply equal copy of its argument, in which strings,
-// slices, maps and pointers are shared with equal ones in earlier objects. The
-// Pods of one workload then hold one copy of their containers between them. It
-// never writes to its argument or to anything that it has shared.
-//
-// Each call to Compact makes a table of about 1 MiB, which keeps at most about
-// 16 MiB of values alive. One transform can serve any number of informers.
-//
-// Outside a [Factory], client-go may run a chain twice on one object. The
-// transforms before this one must then not write the second time, as
-// [StripManagedFields] does not.
-func Compact() cache.TransformFunc {
-	c := &compactor{hasher: hasher{maphash.MakeSeed()}, fields: map[reflect.Type][]int{}}
-	return c.transform
+// A copier that has met more references than this is not used again, because
+// its grown map would take long to clear for each small object.
+const maxReusedReferences = 1024
+
+// Compactor holds the values that its copies share. It is safe for concurrent use.
+type Compactor struct {
+	table   table
+	copiers sync.Pool
 }
 
-type compactor struct {
-	hasher
-
-	mu     sync.Mutex
-	fields map[reflect.Type][]int
-	table  table
+// New returns a Compactor with an empty table.
+func New() *Compactor {
+	c, seed := &Compactor{}, maphash.MakeSeed()
+	c.copiers.New = func() any { return &copier{hasher{seed, map[reference]digest{}}, &c.table} }
+	return c
 }
 
-func (c *compactor) transform(obj any) (any, error) {
+// Copy returns a deeply equal copy of what obj points to. Anything but a pointer
+// it returns as it is.
+func (c *Compactor) Copy(obj any) any {
 	v := reflect.ValueOf(obj)
-	if v.Kind() != reflect.Pointer || v.IsNil() {
-		return obj, nil
+	if v.Kind() != reflect.Pointer {
+		return obj
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.rebuild(v).Interface(), nil
+	copier := c.copiers.Get().(*copier)
+	own := copier.rebuild(v).Interface()
+	if len(copier.known) <= maxReusedReferences {
+		clear(copier.known)
+		c.copiers.Put(copier)
+	}
+	return own
+}
+
+// copier copies one object at a time.
+type copier struct {
+	hasher
+	table *table
 }
 
 // share replaces the parts of v with their shared equals. v itself must be
 // memory that only this call can reach.
-func (c *compactor) share(v reflect.Value) {
+func (c *copier) share(v reflect.Value) {
 	switch v.Kind() { //nolint:exhaustive // the other kinds refer to no memory
 	case reflect.Struct:
-		for _, i := range c.shareableFields(v.Type()) {
+		for _, i := range layoutOf(v.Type()).shareable {
 			c.share(v.Field(i))
 		}
 	case reflect.String:
@@ -69,30 +75,15 @@ func (c *compactor) share(v reflect.Value) {
 	}
 }
 
-func (c *compactor) shareableFields(t reflect.Type) []int {
-	fields, known := c.fields[t]
-	if !known {
-		for i := range t.NumField() {
-			if f := t.Field(i); f.IsExported() && refersToMemory(f.Type) {
-				fields = append(fields, i)
-			}
-		}
-		c.fields[t] = fields
-	}
-	return fields
-}
-
-func refersToMemory(t reflect.Type) bool {
-	k := t.Kind()
-	return k == reflect.Struct || k == reflect.String || k == reflect.Pointer ||
-		k == reflect.Slice || k == reflect.Map || k == reflect.Interface
-}
-
-// shared returns the table's equal of v, putting one there if it has none.
-func (c *compactor) shared(v reflect.Value) reflect.Value {
+// shared returns the table's equal of v, putting one there if it has none. Of a
+// private value it returns a copy.
+func (c *copier) shared(v reflect.Value) reflect.Value {
 	d := c.digestOf(v)
-	if known, ok := c.table.find(d.hash, v); ok {
-		return known
+	if d.private {
+		return c.rebuild(v)
+	}
+	if known := c.table.find(d.hash); known != nil && holds(known, v) {
+		return reflect.ValueOf(known)
 	}
 	// Interface detaches the value from the struct that it is a field of, which
 	// the table would otherwise keep alive.
@@ -101,9 +92,16 @@ func (c *compactor) shared(v reflect.Value) reflect.Value {
 	return reflect.ValueOf(own)
 }
 
+func holds(known any, v reflect.Value) bool {
+	if text, ok := known.(string); ok && v.Type() == reflect.TypeFor[string]() {
+		return text == v.String() // Interface would allocate
+	}
+	return deepequal.Equal(known, v.Interface())
+}
+
 // rebuild returns a copy of v whose parts are shared. It copies first because
 // v may itself be shared already, and in use by readers.
-func (c *compactor) rebuild(v reflect.Value) reflect.Value {
+func (c *copier) rebuild(v reflect.Value) reflect.Value {
 	switch v.Kind() { //nolint:exhaustive // the other kinds have no parts
 	case reflect.Pointer:
 		if v.IsNil() {
