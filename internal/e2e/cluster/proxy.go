@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,7 @@ type Proxy struct {
 	mu        sync.Mutex
 	random    *rand.Rand
 	errorRate float64
+	delay     time.Duration
 	injected  map[int32]int
 	watches   context.Context
 	cut       context.CancelFunc
@@ -52,6 +54,12 @@ func NewProxy(t testing.TB, upstream *rest.Config, seed uint64) *Proxy {
 			Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(target) },
 			Transport: transport, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		},
+	}
+	p.forward.ModifyResponse = func(response *http.Response) error {
+		if isWatch(response.Request) && response.StatusCode == http.StatusOK {
+			response.Body = delayBody(response.Request.Context(), response.Body, p.watchDelay)
+		}
+		return nil
 	}
 	p.watches, p.cut = context.WithCancel(context.Background())
 	p.server = httptest.NewServer(p)
@@ -83,6 +91,22 @@ func (p *Proxy) Injected(code int32) int {
 	return p.injected[code]
 }
 
+// DelayWatches makes all that a watch sends from now on arrive this late, in
+// order. That includes the objects of a streamed list.
+func (p *Proxy) DelayWatches(d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.delay = d
+}
+
+func (p *Proxy) watchDelay() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.delay
+}
+
+func isWatch(r *http.Request) bool { return r.URL.Query().Get("watch") == "true" }
+
 // CutWatches ends the open watches.
 func (p *Proxy) CutWatches() {
 	p.mu.Lock()
@@ -111,9 +135,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.mu.Lock()
 	watches, release := p.watches, p.release
 	p.mu.Unlock()
-	isWatch := r.URL.Query().Get("watch") == "true"
 
-	if isWatch && release != nil {
+	if isWatch(r) && release != nil {
 		select {
 		case <-release:
 			p.refuse(w, apierrors.NewResourceExpired("injected"))
@@ -125,7 +148,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.refuse(w, err)
 		return
 	}
-	if isWatch {
+	if isWatch(r) {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(watches, cancel)()
