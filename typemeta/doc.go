@@ -4,8 +4,10 @@
 // built from such an object is refused, and a handler that serves several kinds
 // cannot tell them apart. A [Filler] finds them again in a scheme.
 //
-// Set [Filler.Transform] as an informer's transform, and every handler and
-// lister sees the kind. For other objects use [Filler.Fill] on one that is
+// Set [Filler.Transform] as an informer's transform, and its handlers and
+// listers see the kind. For other objects use [Filler.Fill] on one that is
 // yours, and [Filled], [Filler.GVK] or [Filler.ControllerRef] on one from a
-// cache: those three never write to their argument.
+// cache: those three never write to their argument. [Filler.SetController]
+// gives a child its owner, and refuses one that the garbage collector would not
+// accept.
 package typemeta

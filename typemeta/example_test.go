@@ -46,6 +46,23 @@ func ExampleFiller_ControllerRef() {
 	// Output: apps/v1 Deployment web 1234 true
 }
 
+func ExampleFiller_SetController() {
+	filler := typemeta.New(scheme.Scheme)
+	owner := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "1234"}}
+
+	child := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace, Name: "web-tls"}}
+	if err := filler.SetController(owner, child); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(metav1.IsControlledBy(child, owner))
+
+	child.Namespace = "bank"
+	fmt.Println(filler.SetController(owner, child))
+	// Output:
+	// true
+	// typemeta: make Deployment "shop/web" the controller of "bank/web-tls": the owner is in another namespace, so the garbage collector would delete the child
+}
+
 func ExampleFilled() {
 	cached := &appsv1.Deployment{}
 

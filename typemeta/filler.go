@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
@@ -23,8 +21,8 @@ import (
 // kind, and must have one. Anything else, nil included, is an error.
 type Filler struct {
 	scheme *runtime.Scheme
-	types  atomic.Pointer[map[typeID]*goType] // copied on write, so reads take no lock
-	logged sync.Map                           // the types that Transform has complained of
+	types  sync.Map // a *goType for each reflect.Type that has been met
+	logged sync.Map // the types that Transform has complained of
 }
 
 // New returns a Filler for the types in scheme. A type may be registered
@@ -47,16 +45,12 @@ func (f *Filler) GVK(obj runtime.Object) (schema.GroupVersionKind, error) {
 // fills what it can, and writes nothing to an object that is already right.
 // Objects from a lister or a handler are shared: use [Filled] for those.
 func (f *Filler) Fill(obj runtime.Object) error {
-	// Nearly every call is for one ordinary object, so that case takes no detour.
-	if !isNil(obj) {
-		if t := f.known(idOf(obj)); t != nil && len(t.kinds) == 1 && !t.isList {
-			if held, ok := obj.GetObjectKind().(*metav1.TypeMeta); ok {
-				if want := &t.kinds[0].typeMeta; *held != *want {
-					*held = *want
-				}
-				return nil
-			}
+	// An informer calls this for every event, nearly always with a type of one kind.
+	if t, err := f.typeOf(obj); err == nil && len(t.kinds) == 1 && !t.isList {
+		if only, holder := &t.kinds[0], obj.GetObjectKind(); !only.isHeldBy(holder) {
+			only.writeTo(holder)
 		}
+		return nil
 	}
 	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { k.writeTo(obj.GetObjectKind()) })
 }

@@ -3,7 +3,6 @@ package typemeta
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -72,32 +71,18 @@ func (t *goType) wanted(holder schema.ObjectKind) (*kind, error) {
 	return nil, fmt.Errorf("its type is registered as %s; set one of them on the object", strings.Join(names, " and "))
 }
 
-// typeID is the address of a type's descriptor, which never moves or goes. A map
-// finds it several times faster than it does a reflect.Type.
-type typeID uintptr
-
-func idOf(obj runtime.Object) typeID { return typeID(reflect.ValueOf(reflect.TypeOf(obj)).Pointer()) }
-
 // isNil also sees a nil pointer inside an interface.
 func isNil[T any](obj T) bool {
 	v := reflect.ValueOf(obj)
 	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
-// known returns nil for a type that has not been met.
-func (f *Filler) known(id typeID) *goType {
-	if types := f.types.Load(); types != nil {
-		return (*types)[id]
-	}
-	return nil
-}
-
 func (f *Filler) typeOf(obj runtime.Object) (*goType, error) {
 	if isNil(obj) {
 		return nil, errors.New("the object is nil")
 	}
-	if t := f.known(idOf(obj)); t != nil {
-		return t, nil
+	if t, ok := f.types.Load(reflect.TypeOf(obj)); ok {
+		return t.(*goType), nil
 	}
 	return f.learn(obj)
 }
@@ -111,17 +96,8 @@ func (f *Filler) learn(obj runtime.Object) (*goType, error) {
 	// What has a name is no list, even with a field called Items.
 	_, named := obj.(metav1.Object)
 	t := &goType{kinds: kinds, isList: !named && meta.IsListType(obj)}
-
-	for {
-		old := f.types.Load()
-		known := map[typeID]*goType{idOf(obj): t}
-		if old != nil {
-			maps.Copy(known, *old)
-		}
-		if f.types.CompareAndSwap(old, &known) {
-			return t, nil
-		}
-	}
+	f.types.Store(reflect.TypeOf(obj), t)
+	return t, nil
 }
 
 func (f *Filler) kindsOf(obj runtime.Object) ([]kind, error) {
