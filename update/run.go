@@ -109,6 +109,7 @@ func (p *workerPool[K]) startWorker(w *worker[K]) {
 	p.goroutines.Go(func() {
 		returned := false
 		defer func() {
+			w.end()
 			// Nothing can stop runtime.Goexit, so another goroutine takes over.
 			if !returned {
 				p.startWorker(w)
@@ -149,7 +150,10 @@ func (p *workerPool[K]) syncAndApply(w *worker[K], key K) {
 		if !returned {
 			result = abortedSync(p.syncCtx, recover())
 		}
-		w.end()
+		// Without Check, only a shutdown looks, and by then an idle worker has returned.
+		if opts.SyncTimeout > 0 {
+			w.end()
+		}
 		if opts.Observe != nil {
 			result.took = p.policy.age() - running.startedAt
 		}
