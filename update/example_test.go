@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
@@ -115,6 +118,76 @@ func ExampleJoin() {
 
 	fmt.Println(status.Kind(), status.Message())
 	// Output: Recoverable the host name is invalid; write status: connection refused
+}
+
+// App stands for a custom resource with a status subresource.
+type App struct {
+	metav1.PartialObjectMetadata
+	Status struct {
+		ObservedGeneration int64
+		Conditions         []metav1.Condition
+	}
+}
+
+func ExampleStatus_SetConditions() {
+	app := &App{} // your own copy of the cached object
+	app.Generation = 1
+	writeStatus := func(app *App) error {
+		for _, c := range app.Status.Conditions {
+			fmt.Printf("  write %s=%s %s\n", c.Type, c.Status, c.Reason)
+		}
+		return nil
+	}
+
+	finish := func(status update.Status) update.Status {
+		if status.SetConditions(&app.Status.Conditions, &app.Status.ObservedGeneration, app.Generation) {
+			err := writeStatus(app)
+			written := update.FromError(err)
+			if apierrors.IsNotFound(err) {
+				written = written.Quiet() // deleted during the sync
+			}
+			status = update.Join(status, written)
+		}
+		return status.For(app)
+	}
+
+	for _, status := range []update.Status{
+		update.Incomplete(errors.New("1 of 3 replicas is ready")).WithReason("RollingOut").Quiet(),
+		update.Noop(""),
+		update.Recoverable(errors.New("the database is busy")).Quiet(),
+		update.Fatal(errors.New("port 0 is invalid")).WithReason("InvalidSpec"),
+	} {
+		fmt.Println(status)
+		finish(status)
+	}
+	// Output:
+	// Incomplete: 1 of 3 replicas is ready
+	//   write Ready=False RollingOut
+	//   write Reconciling=True RollingOut
+	// Noop
+	//   write Ready=True Synced
+	// Recoverable: the database is busy
+	// Fatal: port 0 is invalid
+	//   write Ready=False InvalidSpec
+	//   write Stalled=True InvalidSpec
+}
+
+func ExamplePolicy_Check() {
+	policy, err := update.NewPolicy[string](update.Options{SyncTimeout: 2 * time.Minute})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	livez := func(w http.ResponseWriter, _ *http.Request) {
+		if err := policy.Check(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	}
+
+	reply := httptest.NewRecorder()
+	livez(reply, nil)
+	fmt.Println(reply.Code)
+	// Output: 200
 }
 
 func ExampleStatus_Condition() {

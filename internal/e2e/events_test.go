@@ -21,7 +21,8 @@ import (
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
-func TestAnOverlongFatalArrivesAfterAThousandRetries(t *testing.T) {
+// onEachRecorder runs test with a Policy that writes to each of the two Event APIs.
+func onEachRecorder(t *testing.T, test func(*testing.T, *update.Policy[string], *corev1.ConfigMap)) {
 	config := rest.CopyConfig(server.Config)
 	config.ContentType = "application/json" // stricter than protobuf about a cut rune
 	client := kubernetes.NewForConfigOrDie(config)
@@ -40,21 +41,45 @@ func TestAnOverlongFatalArrivesAfterAThousandRetries(t *testing.T) {
 		},
 	} {
 		t.Run(api, func(t *testing.T) {
-			ctx, namespace := testkit.Silent(t.Context()), newNamespace(t)
-			obj := testkit.Must(client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, metav1.CreateOptions{}))
-			policy := testkit.Must(update.NewPolicy[string](update.Options{Recorder: newRecorder(t)}))
-
-			for i := range 1000 {
-				_, err := policy.Result(ctx, "web", update.Recoverable(fmt.Errorf("request %d failed", i)).For(obj))
-				require.Error(t, err)
-			}
-			testkit.Must(policy.Result(ctx, "web", update.Fatal(errors.New("45% %s"+strings.Repeat("世", 2000))).For(obj)))
-
-			eventually(t, func(t *assert.CollectT) {
-				stored := testkit.Must(client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=SyncFatalError"})).Items
-				require.Len(t, stored, 1)
-				assert.Equal(t, "45% %s"+strings.Repeat("世", 339), stored[0].Message)
-			})
+			obj := testkit.Must(client.CoreV1().ConfigMaps(newNamespace(t)).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, metav1.CreateOptions{}))
+			test(t, testkit.Must(update.NewPolicy[string](update.Options{Recorder: newRecorder(t)})), obj)
 		})
 	}
+}
+
+func TestAnOverlongFatalArrivesAfterAThousandRetries(t *testing.T) {
+	onEachRecorder(t, func(t *testing.T, policy *update.Policy[string], obj *corev1.ConfigMap) {
+		ctx := testkit.Silent(t.Context())
+		for i := range 1000 {
+			_, err := policy.Result(ctx, "web", update.Recoverable(fmt.Errorf("request %d failed", i)).For(obj))
+			require.Error(t, err)
+		}
+		testkit.Must(policy.Result(ctx, "web", update.Fatal(errors.New("45% %s"+strings.Repeat("世", 2000))).For(obj)))
+
+		eventually(t, func(t *assert.CollectT) {
+			stored := testkit.Must(server.Admin().CoreV1().Events(obj.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=SyncFatalError"})).Items
+			require.Len(t, stored, 1)
+			assert.Equal(t, "45% %s"+strings.Repeat("世", 339), stored[0].Message)
+		})
+	})
+}
+
+func TestEachRecordedTextIsStored(t *testing.T) {
+	onEachRecorder(t, func(t *testing.T, policy *update.Policy[string], obj *corev1.ConfigMap) {
+		for _, s := range []update.Status{
+			update.Success("made a"),
+			update.Join(update.Success("made b"), update.Success("scaled").WithReason("Scaled"), update.Fatal(errors.New("bad image"))),
+			update.Fatal(errors.New("bad port")),
+		} {
+			testkit.Must(policy.Result(testkit.Silent(t.Context()), "web", s.For(obj)))
+		}
+
+		eventually(t, func(c *assert.CollectT) {
+			var texts []string
+			for _, e := range testkit.Must(server.Admin().CoreV1().Events(obj.Namespace).List(t.Context(), metav1.ListOptions{})).Items {
+				texts = append(texts, e.Message)
+			}
+			assert.ElementsMatch(c, []string{"made a", "made b", "scaled", "bad image", "bad port"}, texts)
+		})
+	})
 }
