@@ -3,6 +3,7 @@ package schemadefaults_test
 import (
 	"fmt"
 	"log"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
@@ -71,4 +72,19 @@ func ExampleStripObject() {
 	fmt.Printf("%+v\n", findings)
 	// Output:
 	// [{CRD:servers.example.com Version:v1 Path:spec.metrics.protocol Value:TCP Removed:false Reason:it is in the baseline}]
+}
+
+func ExampleCompare() {
+	released := []byte(servers)
+	manifest := []byte(strings.Replace(servers, "replicas: {default: 1}", "replicas: {default: 3}", 1))
+
+	changes, err := schemadefaults.Compare(released, manifest)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, c := range changes {
+		fmt.Println(c.CRD, c.Version, c.Path, "was", c.Old, "and will be", c.New)
+	}
+	// Output:
+	// servers.example.com v1 spec.replicas was 1 and will be 3
 }

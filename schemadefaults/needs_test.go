@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/ctrlsync/ctrlsync/schemadefaults"
 )
 
 func TestADefaultThatTheSchemaNeedsStays(t *testing.T) {
@@ -123,6 +125,28 @@ func TestACELRuleKeepsWhatItMayRead(t *testing.T) {
 			_, findings := strip(t, withRule(t, tt.rule), paths("spec"))
 
 			assert.ElementsMatch(t, want, pathsOf(findings, false))
+		})
+	}
+}
+
+func TestANewRuleOnAWholeValueBringsNoStrippedDefaultBack(t *testing.T) {
+	released := widget("properties: {obj: {properties: {a: {default: 1}, b: {}}}}\n")
+	tests := []struct {
+		name, rule, baseline string
+		kept                 []string
+	}{
+		{"only what was released stays", "self == oldSelf", released, []string{"spec.obj.a"}},
+		{"another released version counts", "self == oldSelf", strings.Replace(released, "name: v1", "name: v1beta1", 1), []string{"spec.obj.a"}},
+		{"another CRD does not", "self == oldSelf", strings.Replace(released, "widgets", "gadgets", 1), nil},
+		{"a field that the rule reads stays", "self == oldSelf || self.obj.b > 0", released, []string{"spec.obj", "spec.obj.a", "spec.obj.b"}},
+		{"so does one that it may read", "self.?obj.optMap(o, o.b).hasValue()", released, []string{"spec.obj", "spec.obj.a", "spec.obj.b"}},
+		{"a function is no field", "(self.obj).b()", released, []string{"spec.obj", "spec.obj.a"}},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			_, findings := strip(t, withRule(t, tt.rule), schemadefaults.Options{Paths: []string{"spec"}, Baseline: []byte(tt.baseline)})
+
+			assert.Equal(t, tt.kept, pathsOf(findings, false))
 		})
 	}
 }

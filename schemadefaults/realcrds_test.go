@@ -68,6 +68,14 @@ func TestRealCRDs(t *testing.T) {
 			assert.Equal(t, out, again, "a second run")
 			released, _ := strip(t, string(in), schemadefaults.Options{Baseline: in})
 			assert.Equal(t, string(in), released, "against itself as the baseline")
+			changes, err := schemadefaults.Compare(in, []byte(out))
+			require.NoError(t, err)
+			var dropped []string
+			for _, change := range changes {
+				assert.Nil(t, change.New)
+				dropped = append(dropped, change.Path)
+			}
+			assert.ElementsMatch(t, pathsOf(findings, true), dropped, "Compare lists what Strip removed")
 		})
 	}
 }

@@ -14,7 +14,9 @@
 // stays and is reported with the reason.
 //
 // Removing a default can change a template as adding one does. If the CRD has
-// been released, set Options.Baseline, so that only new defaults go.
+// been released, set Options.Baseline, so that only new defaults go. [Compare]
+// lists the defaults, the operator's own included, by which a release would
+// change stored objects.
 //
 // Most projects run the command in cmd/schemadefaults after controller-gen, and
 // hash templates with the templatehash package.
@@ -24,6 +26,7 @@ import (
 	"bytes"
 	"fmt"
 
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/baseline"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/strip"
 )
 
@@ -46,8 +49,9 @@ type Options struct {
 	Keep []string
 
 	// Baseline is a manifest of the CRDs as last released. A default stays if
-	// the same CRD, version and path has one there. Unless it is nil, it must
-	// hold a CRD.
+	// the same CRD, version and path has one there, and a CEL rule such as
+	// self == oldSelf keeps only those that some version of the CRD has there.
+	// Unless it is nil, it must hold a CRD.
 	Baseline []byte
 
 	_ struct{}
@@ -66,9 +70,10 @@ type Finding struct {
 // Strip returns a copy of manifest without the selected defaults, and a Finding
 // for each one, removed or not. Those of one CRD version are sorted by path.
 //
-// The manifest is YAML or JSON of up to 64 MiB, with any number of documents,
-// and may be a Helm template. Documents other than CRDs pass through. The result
-// is parsed and compared with the input before it is returned.
+// The manifest is YAML or JSON of up to 64 MiB and two million values, with any
+// number of documents, and may be a Helm template. Documents other than CRDs pass
+// through. The result is parsed and compared with the input before it is
+// returned.
 func Strip(manifest []byte, opts Options) ([]byte, []Finding, error) {
 	run, err := newRun(opts)
 	if err != nil {
@@ -91,11 +96,8 @@ func Strip(manifest []byte, opts Options) ([]byte, []Finding, error) {
 func newRun(opts Options) (*strip.Run, error) {
 	config := strip.Config{Paths: opts.Paths, Keep: opts.Keep}
 	if opts.Baseline != nil {
-		err := config.Baseline.Add(opts.Baseline)
-		if err == nil {
-			err = config.Baseline.Check()
-		}
-		if err != nil {
+		var err error
+		if config.Baseline, err = baseline.Read(opts.Baseline); err != nil {
 			return nil, fmt.Errorf("Options.Baseline: %w", err)
 		}
 	}

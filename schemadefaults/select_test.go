@@ -1,6 +1,7 @@
 package schemadefaults_test
 
 import (
+	"maps"
 	"strings"
 	"testing"
 
@@ -21,61 +22,87 @@ func TestDetectionRemovesUpstreamDefaultsAndLeavesTheOperators(t *testing.T) {
 		return schema
 	}
 
-	// Each schema is embedded as spec.x, and given a default at each path.
+	// Each schema is embedded as spec.x, and given a default at each path, with a
+	// value that Kubernetes does not have. Those in upstream go, those in reported
+	// stay and have a finding, and those in own have none.
 	tests := []struct {
-		name          string
-		schema        object
-		upstream, own []string
+		name                    string
+		schema                  object
+		upstream, reported, own []string
 	}{
 		{"a pod template, with fields from a newer Kubernetes", schemaOf[corev1.PodTemplateSpec](),
-			[]string{".spec.dnsPolicy", ".spec.containers[].future.mode"}, []string{""}},
-		{"an inlined pod spec", schemaOf[corev1.PodSpec](), []string{".dnsPolicy", ".volumes[].future"}, []string{"", ".mode", ".tuning.level"}},
-		{"a job template", schemaOf[batchv1.JobTemplateSpec](), []string{".spec.backoffLimit", ".spec.template.spec.future"}, []string{""}},
-		{"a cron job spec", schemaOf[batchv1.CronJobSpec](), []string{".suspend"}, []string{".mode"}},
-		{"a deployment spec", schemaOf[appsv1.DeploymentSpec](), []string{".replicas"}, []string{".mode"}},
-		{"a stateful set spec", schemaOf[appsv1.StatefulSetSpec](), []string{".podManagementPolicy"}, []string{".mode"}},
-		{"a daemon set spec", schemaOf[appsv1.DaemonSetSpec](), []string{".minReadySeconds"}, []string{".replicas"}},
-		{"containers in a map", schemaOf[map[string]corev1.Container](), []string{"{}.imagePullPolicy"}, []string{"", "{}", "{}.enabled"}},
-		{"volumes", schemaOf[[]corev1.Volume](), []string{"[].rbd.pool", "[].name"}, []string{""}},
-		{"a volume source", schemaOf[corev1.VolumeSource](), []string{".configMap.name"}, []string{".mountPath"}},
-		{"a config map volume", schemaOf[corev1.ConfigMapVolumeSource](), []string{".name"}, []string{""}},
-		{"a CSI volume", schemaOf[corev1.CSIVolumeSource](), []string{".nodePublishSecretRef.name"}, []string{""}},
-		{"a projected volume", schemaOf[corev1.ProjectedVolumeSource](), []string{".sources[].secret.name"}, []string{""}},
-		{"a persistent volume", schemaOf[corev1.PersistentVolume](), []string{".spec.rbd.pool"}, []string{""}},
-		{"a service", schemaOf[corev1.Service](), []string{".spec.type"}, []string{""}},
-		{"env vars", schemaOf[[]corev1.EnvVar](), []string{"[].value", "[].valueFrom.secretKeyRef.name"}, []string{""}},
-		{"an env var source", schemaOf[corev1.EnvVarSource](), []string{".secretKeyRef.name"}, []string{""}},
-		{"env sources", schemaOf[[]corev1.EnvFromSource](), []string{"[].secretRef.name"}, []string{""}},
-		{"a probe", schemaOf[corev1.Probe](), []string{".grpc.service", ".timeoutSeconds"}, []string{".enabled"}},
-		{"a container port", schemaOf[corev1.ContainerPort](), []string{".protocol"}, []string{""}},
-		{"a service port", schemaOf[corev1.ServicePort](), []string{".protocol"}, []string{""}},
-		{"a claim", schemaOf[corev1.PersistentVolumeClaim](), []string{".spec.volumeMode"}, []string{""}},
+			[]string{".spec.dnsPolicy", ".spec.containers[].future.mode", ".spec.containers[].ports[].protocol"}, nil, []string{""}},
+		{"an inlined pod spec", schemaOf[corev1.PodSpec](), []string{".dnsPolicy", ".volumes[].future"}, nil, []string{"", ".mode", ".tuning.level"}},
+		{"a job template", schemaOf[batchv1.JobTemplateSpec](), []string{".spec.template.spec.future"}, []string{".spec.backoffLimit"}, []string{""}},
+		{"a cron job spec", schemaOf[batchv1.CronJobSpec](), []string{".jobTemplate.spec.suspend"}, []string{".suspend"}, []string{".mode"}},
+		{"a deployment spec", schemaOf[appsv1.DeploymentSpec](), []string{".strategy.type"}, []string{".replicas"}, []string{".mode"}},
+		{"a stateful set spec", schemaOf[appsv1.StatefulSetSpec](), []string{".ordinals.start"}, []string{".podManagementPolicy"}, []string{".mode"}},
+		{"a daemon set spec", schemaOf[appsv1.DaemonSetSpec](), []string{".updateStrategy.type"}, []string{".minReadySeconds"}, []string{".replicas"}},
+		{"containers in a map", schemaOf[map[string]corev1.Container](),
+			[]string{"{}.ports[].protocol"}, []string{"{}.imagePullPolicy"}, []string{"", "{}", "{}.enabled"}},
+		{"volumes", schemaOf[[]corev1.Volume](), []string{"[].rbd.pool"}, []string{"[].name"}, []string{""}},
+		{"a volume source", schemaOf[corev1.VolumeSource](), []string{".configMap.name"}, nil, []string{".mountPath"}},
+		{"a config map volume", schemaOf[corev1.ConfigMapVolumeSource](), []string{".items[].mode"}, []string{".name"}, []string{""}},
+		{"a CSI volume", schemaOf[corev1.CSIVolumeSource](), []string{".nodePublishSecretRef.name"}, nil, []string{""}},
+		{"a projected volume", schemaOf[corev1.ProjectedVolumeSource](), []string{".sources[].secret.name"}, nil, []string{""}},
+		{"a persistent volume", schemaOf[corev1.PersistentVolume](), []string{".spec.rbd.pool"}, nil, []string{""}},
+		{"a service", schemaOf[corev1.Service](), []string{".spec.ports[].protocol"}, []string{".spec.type"}, []string{""}},
+		{"env vars", schemaOf[[]corev1.EnvVar](), []string{"[].valueFrom.secretKeyRef.name"}, []string{"[].value"}, []string{""}},
+		{"an env var source", schemaOf[corev1.EnvVarSource](), []string{".secretKeyRef.name"}, nil, []string{""}},
+		{"env sources", schemaOf[[]corev1.EnvFromSource](), []string{"[].secretRef.name"}, nil, []string{""}},
+		{"a probe", schemaOf[corev1.Probe](), []string{".grpc.service"}, []string{".timeoutSeconds"}, []string{".enabled"}},
+		{"a container port", schemaOf[corev1.ContainerPort](), nil, []string{".protocol"}, []string{""}},
+		{"a service port", schemaOf[corev1.ServicePort](), nil, []string{".protocol", ".targetPort"}, []string{""}},
+		{"a claim", schemaOf[corev1.PersistentVolumeClaim](), []string{".spec.dataSource.kind"}, []string{".spec.volumeMode"}, []string{""}},
 		{"the operator's own workload around a template", object{"properties": object{
 			"template": schemaOf[corev1.PodTemplateSpec](), "selector": object{}, "strategy": object{}, "paused": object{},
-		}}, []string{".template.spec.dnsPolicy"}, []string{".replicas", ".strategy.type", ".template"}},
-		{"a look-alike of a container", withProperties("name", "image", "command", "env", "resources"), nil, []string{".image"}},
-		{"a look-alike of an env var", withProperties("name", "value", "valueFrom.secretKeyRef"), nil, []string{".value"}},
-		{"a look-alike of a port", withProperties("name", "port", "protocol"), nil, []string{".protocol"}},
-		{"telling fields without half of the rest", withProperties("containers", "volumes", "nodeSelector", "tolerations"), nil, []string{".restartPolicy"}},
+		}}, []string{".template.spec.dnsPolicy"}, nil, []string{".replicas", ".strategy.type", ".template"}},
+		{"a look-alike of a container", withProperties("name", "image", "command", "env", "resources"), nil, nil, []string{".image"}},
+		{"a look-alike of an env var", withProperties("name", "value", "valueFrom.secretKeyRef"), nil, nil, []string{".value"}},
+		{"a look-alike of a port", withProperties("name", "port", "protocol"), nil, nil, []string{".protocol"}},
+		{"identifying fields without half of the rest", withProperties("containers", "volumes", "nodeSelector", "tolerations"), nil, nil, []string{".restartPolicy"}},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			var want []string
-			for _, path := range tt.upstream {
-				field(tt.schema, path)["default"] = "upstream"
-				want = append(want, "spec.x"+path)
+			setDefaults := func(paths []string, value string) (full []string) {
+				for _, path := range paths {
+					field(tt.schema, path)["default"] = value
+					full = append(full, "spec.x"+path)
+				}
+				return full
 			}
-			for _, path := range tt.own {
-				field(tt.schema, path)["default"] = "own"
-			}
+			removed, kept := setDefaults(tt.upstream, "upstream"), setDefaults(tt.reported, "reported")
+			setDefaults(tt.own, "own")
 
 			out, findings := strip(t, widgetOf(t, object{"properties": object{"x": tt.schema}}), schemadefaults.Options{})
 
-			assert.ElementsMatch(t, want, pathsOf(findings, true))
-			assert.Empty(t, pathsOf(findings, false))
+			assert.ElementsMatch(t, removed, pathsOf(findings, true))
+			assert.ElementsMatch(t, kept, pathsOf(findings, false))
 			assert.Equal(t, len(tt.own), strings.Count(out, "default: own"))
 		})
 	}
+}
+
+func TestAPartOnItsOwnLosesOnlyTheValuesThatKubernetesHas(t *testing.T) {
+	spec := schemaOf[corev1.PodSpec]() // The parts stand beside an inlined pod spec, not in it.
+	maps.Copy(spec["properties"].(object), object{
+		"tcp": schemaOf[corev1.ServicePort](), "udp": schemaOf[corev1.ServicePort](), "metrics": schemaOf[corev1.ContainerPort](),
+		"unnamed": schemaOf[corev1.ConfigMapVolumeSource](), "named": schemaOf[corev1.ConfigMapVolumeSource](),
+	})
+	for path, value := range map[string]string{
+		"tcp.protocol": "TCP", "tcp.name": "TCP", "udp.protocol": "UDP", "metrics.protocol": "TCP", "unnamed.name": "", "named.name": "settings",
+	} {
+		field(spec, path)["default"] = value
+	}
+	in := widgetOf(t, spec)
+
+	_, findings := strip(t, in, schemadefaults.Options{})
+	_, byPath := strip(t, in, paths("spec.udp"))
+
+	assert.Equal(t, []string{"spec.metrics.protocol", "spec.tcp.protocol", "spec.unnamed.name"}, pathsOf(findings, true))
+	assert.Equal(t, []string{"spec.named.name", "spec.tcp.name", "spec.udp.protocol"}, pathsOf(findings, false))
+	assert.Contains(t, fates(t, findings)["spec.udp.protocol"], "taken for the operator's")
+	assert.Equal(t, []string{"spec.udp.protocol"}, pathsOf(byPath, true))
 }
 
 func TestAnUnknownFieldInATemplateKeepsItsDefaultAndIsReported(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 )
 
 const usage = `Usage: schemadefaults [flags] [FILE|DIR|-]...
+       schemadefaults -compare -baseline FILE|DIR [-allow PATH]... [-json] [FILE|DIR|-]...
 
 Removes, from CustomResourceDefinitions, the defaults that came with embedded
 Kubernetes types, so that upgrading a CRD does not change the pod templates
@@ -26,8 +27,12 @@ Flags:
                       in and below DIR; turns detection off
   -keep PATH          leave this field and all below it alone
   -json               print the findings as JSON instead of the manifests
+  -compare            strip nothing; list each default that is added, changed or
+                      dropped since -baseline where stored objects can feel it,
+                      and exit with 1 if there is one
+  -allow PATH         with -compare, accept the changes at this field and below it
 
--baseline, -path, -markers and -keep may be repeated. A PATH looks like
+-baseline, -path, -markers, -keep and -allow may be repeated. A PATH looks like
 spec.template, spec.groups[].template (list items) or spec.roles{}.template
 (map values), and may start with CRD: or CRD/VERSION:.
 
@@ -38,22 +43,25 @@ Examples:
   For an operator with users, since removing a default changes templates too:
     schemadefaults -w -baseline config/crd/released config/crd/bases
 
-  In CI:
+  In CI, to see that the CRDs have been stripped:
     schemadefaults -check -baseline config/crd/released config/crd/bases
+
+  In CI, to see that the next release changes no default but that of the image:
+    schemadefaults -compare -baseline config/crd/released -allow spec.image config/crd/bases
 
   To list the defaults below one field of one CRD:
     schemadefaults -json -path 'widgets.example.com:spec.groups[].template' crds.yaml
 
 Exit status: 0 if done or there was nothing to do, 1 if -check found defaults
-to remove, 2 after an error.
+to remove or -compare a change that is not allowed, 2 after an error.
 `
 
 const stdinArg = "-"
 
 type options struct {
-	write, check, json             bool
-	paths, keep, markers, baseline []string
-	inputs                         []string
+	write, check, json, compare           bool
+	paths, keep, markers, baseline, allow []string
+	inputs                                []string
 }
 
 func (o options) printsManifests() bool { return !o.write && !o.check && !o.json }
@@ -65,10 +73,11 @@ func parseFlags(args []string) (options, error) {
 	flags.BoolVar(&o.write, "w", false, "")
 	flags.BoolVar(&o.check, "check", false, "")
 	flags.BoolVar(&o.json, "json", false, "")
-	for name, values := range map[string]*[]string{"path": &o.paths, "keep": &o.keep, "markers": &o.markers, "baseline": &o.baseline} {
+	flags.BoolVar(&o.compare, "compare", false, "")
+	for name, values := range map[string]*[]string{"path": &o.paths, "keep": &o.keep, "markers": &o.markers, "baseline": &o.baseline, "allow": &o.allow} {
 		flags.Func(name, "", func(value string) error {
 			if value == "" {
-				return errors.New("it is empty") // as from an unset variable
+				return errors.New("it is empty") // An unset variable is the usual cause.
 			}
 			*values = append(*values, value)
 			return nil
@@ -88,13 +97,24 @@ func parseFlags(args []string) (options, error) {
 	if len(o.inputs) == 0 {
 		o.inputs = []string{stdinArg}
 	}
+	return o, o.validate()
+}
+
+// validate refuses flags that cannot work together.
+func (o options) validate() error {
 	switch readsStdin := slices.Contains(o.inputs, stdinArg); {
+	case o.compare && len(o.baseline) == 0:
+		return errors.New("-compare needs -baseline, the CRDs as last released")
+	case o.compare && (o.write || o.check || len(o.paths)+len(o.keep)+len(o.markers) > 0):
+		return errors.New("-compare strips nothing, so it excludes -w, -check, -path, -keep and -markers; strip first, and compare the result")
+	case !o.compare && len(o.allow) > 0:
+		return errors.New("-allow needs -compare; to keep a default from being stripped, use -keep")
 	case o.write && o.check:
-		return o, errors.New("-w and -check exclude each other")
+		return errors.New("-w and -check exclude each other")
 	case o.write && readsStdin:
-		return o, errors.New("-w needs a file or folder; it cannot rewrite standard input")
+		return errors.New("-w needs a file or folder; it cannot rewrite standard input")
 	case readsStdin && slices.Contains(o.baseline, stdinArg):
-		return o, errors.New("standard input cannot be both the baseline and the input")
+		return errors.New("standard input cannot be both the baseline and the input")
 	}
-	return o, nil
+	return nil
 }

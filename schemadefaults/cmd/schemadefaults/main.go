@@ -10,12 +10,15 @@
 //
 //	schemadefaults -w -baseline config/crd/released config/crd/bases
 //
+// In CI, fail if the next release would change a stored object through a default:
+//
+//	schemadefaults -compare -baseline config/crd/released config/crd/bases
+//
 // "schemadefaults -h" lists the flags. The manual is docs/schemadefaults.md in
 // the repository.
 package main
 
 import (
-	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -23,14 +26,13 @@ import (
 	"os"
 	"strings"
 
-	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/markers"
-	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/strip"
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/baseline"
 )
 
 const (
-	exitDone    = 0
-	exitPending = 1 // -check found defaults to remove
-	exitError   = 2
+	exitDone        = 0
+	exitCheckFailed = 1
+	exitError       = 2
 )
 
 func main() {
@@ -47,67 +49,38 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "schemadefaults: %v\nRun \"schemadefaults -h\" for help.\n", err)
 		return exitError
 	}
-	c := command{options: opts, stdin: stdin}
-	results, err := c.strip()
-	if err == nil {
-		err = c.deliver(results, stdout)
-	}
-	if err != nil {
+	c := command{options: opts, stdin: stdin, stdout: stdout, stderr: stderr}
+	checkFailed, err := c.execute()
+	switch {
+	case err != nil:
 		for line := range strings.SplitSeq(err.Error(), "\n") {
 			fmt.Fprintln(stderr, "schemadefaults:", line)
 		}
 		return exitError
-	}
-	if removed := c.summarize(results, stderr); opts.check && removed > 0 {
-		return exitPending
+	case checkFailed:
+		return exitCheckFailed
 	}
 	return exitDone
 }
 
 type command struct {
 	options
-	stdin    io.Reader
-	released strip.Baseline
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	released       baseline.Baseline
 }
 
-// result is the outcome for one input.
-type result struct {
-	name    string
-	text    []byte // nil if it will not be written
-	changed bool
-	reports []strip.Report
-}
-
-// strip works out every result, and writes nothing.
-func (c *command) strip() ([]result, error) {
+// execute reports whether -check or -compare has found something to object to.
+func (c *command) execute() (checkFailed bool, err error) {
 	if err := c.readBaseline(); err != nil {
-		return nil, err
+		return false, err
 	}
-	config := strip.Config{Paths: c.paths, Keep: c.keep, Baseline: c.released}
-	if len(c.markers) > 0 {
-		var err error
-		if config.Markers, err = markers.Load(c.markers); err != nil {
-			return nil, err
-		}
+	if c.compare {
+		notAllowed, err := c.runCompare()
+		return notAllowed > 0, err
 	}
-	run, err := strip.NewRun(config)
-	if err != nil {
-		return nil, err
-	}
-	var results []result
-	err = c.readEach(c.inputs, func(name string, src []byte) error {
-		text, reports, err := run.Manifest(src)
-		r := result{name: name, changed: !bytes.Equal(text, src), reports: reports}
-		if c.printsManifests() || c.write && r.changed {
-			r.text = text
-		}
-		results = append(results, r)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return results, run.Finish()
+	removed, err := c.runStrip()
+	return c.check && removed > 0, err
 }
 
 func (c *command) readBaseline() error {
@@ -120,21 +93,6 @@ func (c *command) readBaseline() error {
 	}
 	if err := c.released.Check(); err != nil {
 		return fmt.Errorf("-baseline %s: %w", strings.Join(c.baseline, ", "), err)
-	}
-	return nil
-}
-
-func (c *command) deliver(results []result, stdout io.Writer) error {
-	if c.write {
-		if err := replaceFiles(results); err != nil {
-			return err
-		}
-	}
-	switch {
-	case c.json:
-		return printFindings(results, stdout)
-	case c.printsManifests():
-		return printManifests(results, stdout)
 	}
 	return nil
 }

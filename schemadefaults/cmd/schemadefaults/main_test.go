@@ -29,7 +29,6 @@ spec:
             properties:
               replicas: {default: 1}
               port:
-                required: [hostIP]
                 properties:
                   containerPort: {}
                   hostIP: {default: "<any>"}
@@ -83,17 +82,27 @@ func TestTheResultGoesToStdoutAndTheSummaryToStderr(t *testing.T) {
 	assert.Equal(t, outcome{0, stripped(), `<stdin>: widgets.example.com: 1 removed, 1 kept
   removed:
     v1 spec.port.protocol = "TCP"
-  kept, because it is required:
+  kept, because it is kept on request (spec.port.hostIP):
     v1 spec.port.hostIP = "<any>"
-`}, execute(widgets))
+`}, execute(widgets, "-keep", "spec.port.hostIP"))
+}
+
+func TestOnlyDefaultsThatDetectionWouldRemoveCountAsLeft(t *testing.T) {
+	inFolderWith(t, files{"a.yaml": widgets})
+	for _, args := range []string{"", "-path spec.port", "-path spec.replicas -keep spec.port", "-path spec.replicas -baseline a.yaml"} {
+		got := execute(widgets, strings.Fields(args)...)
+
+		require.Zero(t, got.status, got.stderr)
+		assert.NotContains(t, got.stderr, "detection is off", args)
+	}
 }
 
 func TestJSONPrintsTheFindingsInstead(t *testing.T) {
-	got := execute(widgets, "-json")
+	got := execute(widgets, "-json", "-keep", "spec.port.hostIP")
 
 	assert.Zero(t, got.status)
 	assert.JSONEq(t, `[
-		{"crd": "widgets.example.com", "version": "v1", "path": "spec.port.hostIP", "value": "<any>", "removed": false, "reason": "it is required"},
+		{"crd": "widgets.example.com", "version": "v1", "path": "spec.port.hostIP", "value": "<any>", "removed": false, "reason": "it is kept on request (spec.port.hostIP)"},
 		{"crd": "widgets.example.com", "version": "v1", "path": "spec.port.protocol", "value": "TCP", "removed": true, "reason": ""}
 	]`, got.stdout)
 }
@@ -109,8 +118,12 @@ func TestRunsThatWriteNoFile(t *testing.T) {
 		"other/._a.yaml":     "\x00",
 		"released/old.yaml":  strings.Replace(widgets, "TCP", "UDP", 1),
 		"gadgets/crd.yaml":   strings.ReplaceAll(widgets, "widgets", "gadgets"),
-		"broken/first.yaml":  "a: b\nc: d: e\n",
-		"broken/second.json": "{\"a\": [\n\n}",
+		"broken/first.yaml":  "kind: CustomResourceDefinition\nc: d: e\n",
+		"broken/second.json": "{\"CustomResourceDefinition\": [\n\n}",
+		"repo/crd.yaml":      widgets,
+		"repo/fixture.yaml":  "a: b: c\n",
+		"wide/crd.yaml":      "\xff\xfe" + strings.Join(strings.Split(widgets, ""), "\x00"), // The last byte of this UTF-16 is missing.
+		"long/crd.yaml":      strings.Repeat("#", 64<<10-20) + "\nkind: CustomResourceDefinition: a",
 	}
 	tests := []struct {
 		name, args     string
@@ -127,10 +140,17 @@ func TestRunsThatWriteNoFile(t *testing.T) {
 		{"a CRD that the baseline lacks is pointed out", "-check -baseline gadgets a.yaml", 1, "", "not in the baseline"},
 		{"a path need only be in one file", "-check -path widgets.example.com:spec gadgets a.yaml", 1, "", "gadgets.example.com: no defaults selected"},
 		{"no CRD is said", "-json other", 0, "[]\n", "the input holds no CustomResourceDefinition"},
+		{"in a folder, a broken file that holds no CRD is passed over", "repo", 0, stripped(), "passed over, as it mentions no CustomResourceDefinition: repo/fixture.yaml:1"},
+		{"so it is in a baseline", "-check -baseline repo a.yaml", 0, "", "passed over"},
+		{"a path tells what detection would remove", "-check -path spec.replicas a.yaml", 1, "", "detection is off, which leaves 1 detectable default that"},
 		{"help is no error", "-h", 0, usage, ""},
 
 		{"every broken file is named", "-w a.yaml broken", 2, "", "broken/first.yaml:2: invalid YAML: mapping values are not allowed in this context\n" +
 			"schemadefaults: broken/second.json:3: invalid JSON"},
+		{"a broken file that is named is an error", "repo/fixture.yaml", 2, "", "schemadefaults: repo/fixture.yaml:1"},
+		{"also if its folder is named first", "repo ./repo/fixture.yaml", 2, "", "schemadefaults: repo/fixture.yaml:1"},
+		{"a broken CRD in UTF-16 is not passed over", "wide", 2, "", "not valid UTF-16"},
+		{"nor one whose kind is far into the file", "long", 2, "", "long/crd.yaml:2"},
 		{"nothing is printed before an error", "a.yaml broken", 2, "", "first.yaml:2"},
 		{"a missing file", "-w a.yaml missing.yaml", 2, "", "missing.yaml: no such file"},
 		{"a path that is nowhere", "-w -path spec.port -path spec.prot a.yaml", 2, "", "the nearest is spec.port"},

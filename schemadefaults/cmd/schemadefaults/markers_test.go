@@ -148,3 +148,12 @@ func TestAMarkerThatCannotWorkIsAnError(t *testing.T) {
 		})
 	}
 }
+
+func TestOneRunNamesEveryUnusedMarker(t *testing.T) {
+	inProjectWith(t, "// +schemadefaults:skip\nA int 'json:\"first\"'\n// +schemadefaults:skip\nB int 'json:\"second\"'", nil)
+
+	got := execute("", "-markers", "api", "crd.yaml")
+
+	assert.Equal(t, exitError, got.status)
+	assert.Regexp(t, `^schemadefaults: api/v1/types.go:11:1: .* "first".*\nschemadefaults: api/v1/types.go:13:1: .* "second".*\n$`, got.stderr)
+}

@@ -39,15 +39,27 @@ func printFindings(results []result, stdout io.Writer) error {
 			findings = append(findings, report.Findings...)
 		}
 	}
+	return printJSON(findings, stdout)
+}
+
+func printJSON[T any](items []T, stdout io.Writer) error {
 	encoder := json.NewEncoder(stdout)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(findings)
+	return encoder.Encode(items)
+}
+
+// count returns a number with its noun, as in "1 change" and "2 changes".
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
 }
 
 // summarize tells what became of each CRD, and returns how many defaults went.
-func (c *command) summarize(results []result, stderr io.Writer) (removed int) {
-	out := bufio.NewWriter(stderr)
+func (c *command) summarize(results []result) (removed int) {
+	out := bufio.NewWriter(c.stderr)
 	defer out.Flush()
 	crds := 0
 	for _, r := range results {
@@ -55,6 +67,9 @@ func (c *command) summarize(results []result, stderr io.Writer) (removed int) {
 			crds++
 			fmt.Fprintf(out, "%s: %s: ", r.name, report.CRD)
 			removed += c.summarizeCRD(report, out)
+			if report.DetectableLeft > 0 {
+				fmt.Fprintf(out, "  detection is off, which leaves %s that it would remove\n", count(report.DetectableLeft, "detectable default"))
+			}
 		}
 	}
 	if crds == 0 {
@@ -63,7 +78,8 @@ func (c *command) summarize(results []result, stderr io.Writer) (removed int) {
 	return removed
 }
 
-// summarizeCRD lists the findings under one heading for each fate, removals first.
+// summarizeCRD lists the findings under one heading for each reason to keep
+// them, after those that were removed.
 func (c *command) summarizeCRD(report strip.Report, out io.Writer) (removed int) {
 	if len(report.Findings) == 0 {
 		fmt.Fprintln(out, "no defaults selected")
@@ -95,7 +111,7 @@ func (c *command) summarizeCRD(report strip.Report, out io.Writer) (removed int)
 			fmt.Fprintf(out, "  %s:\n", verb)
 		}
 		for _, f := range byReason[reason] {
-			fmt.Fprintf(out, "    %s %s = %s\n", f.Version, f.Path, strip.Format(f.Value))
+			fmt.Fprintf(out, "    %s %s = %s\n", f.Version, f.Path, manifest.Format(f.Value))
 		}
 	}
 	return removed

@@ -3,6 +3,7 @@
 package crd
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +17,23 @@ const Kind = "CustomResourceDefinition"
 type CRD struct {
 	Name, Group, Kind string
 	Versions          []Version
+
+	// Schemaless names the versions that have no schema, and so are not in Versions.
+	Schemaless []string
+
+	// PreservesUnknownFields is set if the API server stores fields that the schema
+	// lacks. That is what a v1beta1 CRD gets unless it asks otherwise.
+	PreservesUnknownFields bool
+}
+
+// Root returns the schema of the named version, or nil.
+func (c CRD) Root(version string) *Schema {
+	for _, v := range c.Versions {
+		if slices.Contains(v.Names, version) {
+			return v.Root
+		}
+	}
+	return nil
 }
 
 // Version is a schema and the API versions that it serves.
@@ -34,6 +52,20 @@ func Find(doc *manifest.Document) ([]CRD, error) {
 		r.object(root, false)
 	}
 	return r.crds, r.err
+}
+
+// ReadAll returns the CRDs in all documents of a manifest.
+func ReadAll(src []byte) ([]CRD, error) {
+	var all []CRD
+	_, err := manifest.Rewrite(src, func(doc *manifest.Document) error {
+		crds, err := Find(doc)
+		all = append(all, crds...)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
 }
 
 // Read returns the CRD in node, whatever kind it claims to be.
@@ -91,6 +123,8 @@ func (r *reader) crd(node *manifest.Node) {
 		Group: spec.Get("group").Scalar(),
 		Kind:  spec.Get("names", "kind").Scalar(),
 	}
+	preserves := spec.Get("preserveUnknownFields").Scalar()
+	crd.PreservesUnknownFields = preserves == "true" || preserves == "" && strings.HasSuffix(node.Get("apiVersion").Scalar(), "/v1beta1")
 	common := Version{Keys: []string{"spec", "validation", "openAPIV3Schema"}, ReplicasPaths: replicasPaths(spec)}
 	versions := r.get(spec, "versions", manifest.List).Children(manifest.List)
 	if name := spec.Get("version").Scalar(); len(versions) == 0 {
@@ -121,6 +155,8 @@ func (r *reader) crd(node *manifest.Node) {
 	if schema := r.get(r.get(spec, "validation", manifest.Map), "openAPIV3Schema", manifest.Map); schema != nil && len(common.Names) > 0 {
 		common.Root = r.schema(schema, nil, Step{})
 		crd.Versions = append(crd.Versions, common)
+	} else {
+		crd.Schemaless = common.Names
 	}
 	if crd.Name == "" {
 		r.fail(node, "the %s has no metadata.name", Kind)

@@ -65,8 +65,25 @@ func (s *Schema) Path() Path {
 	return path
 }
 
+// At returns the schema that path leads to from s, or nil.
+func (s *Schema) At(path Path) *Schema {
+	for _, step := range path {
+		s = s.Child(step)
+	}
+	return s
+}
+
 // Default returns the default of s, or nil.
 func (s *Schema) Default() *manifest.Entry { return s.Node.Entry(manifest.DefaultKey) }
+
+// DefaultValue returns the value of the default of s, or nil if there is none.
+// To the API server, "default: null" is none too. s may be nil.
+func (s *Schema) DefaultValue() any {
+	if s == nil || s.Default() == nil {
+		return nil
+	}
+	return s.Default().Value.Value()
+}
 
 // Walk calls visit for s and everything below it, parents first.
 func (s *Schema) Walk(visit func(*Schema)) {
@@ -74,4 +91,16 @@ func (s *Schema) Walk(visit func(*Schema)) {
 	for _, child := range s.Children {
 		child.Walk(visit)
 	}
+}
+
+// WalkDefaults is Walk for only the schemas that have a default. s may be nil.
+func (s *Schema) WalkDefaults(visit func(*Schema)) {
+	if s == nil {
+		return
+	}
+	s.Walk(func(s *Schema) {
+		if s.Default() != nil {
+			visit(s)
+		}
+	})
 }

@@ -49,6 +49,10 @@ func parseJSON(text []byte, line int32) (*Document, error) {
 	doc := &Document{text: text}
 	r := jsonReader{text: text, line: line}
 	for r.skipToToken(); r.at < len(text); r.skipToToken() {
+		// No sign separates the values of a stream, so checkValueCount misses them.
+		if len(doc.Roots) == maxValues {
+			return nil, tooManyValues(r.line)
+		}
 		root, err := r.value(1)
 		if err != nil {
 			return nil, err

@@ -9,11 +9,6 @@ import (
 	"iter"
 )
 
-// MaxSize is the length of the longest manifest that is read.
-const MaxSize = 64 << 20
-
-const maxDepth = 1000
-
 // Error is a fault at one line of a manifest.
 type Error struct {
 	Line  int
@@ -25,10 +20,6 @@ func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cau
 // Errorf returns an [Error] at line.
 func Errorf(line int32, format string, args ...any) error {
 	return &Error{Line: int(line), Cause: fmt.Sprintf(format, args...)}
-}
-
-func tooDeep(line int32) error {
-	return Errorf(line, "nested more than %d levels deep", maxDepth)
 }
 
 // Document is the text between two "---" lines.
@@ -49,6 +40,9 @@ func Rewrite(src []byte, visit func(*Document) error) ([]byte, error) {
 	}
 	text, encode, err := decode(src)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkValueCount(text); err != nil {
 		return nil, err
 	}
 	var out []byte

@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"encoding/json"
+	"fmt"
 	"hash/maphash"
 	"math"
 	"strconv"
@@ -118,6 +120,17 @@ func (n *Node) Value() any {
 	case String:
 	}
 	return n.Text
+}
+
+// Format returns a result of [Node.Value] as JSON on one line.
+func Format(value any) string {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return fmt.Sprint(value)
+	}
+	return strings.TrimSuffix(text.String(), "\n")
 }
 
 // number returns the text itself for what JSON cannot hold, such as .inf.

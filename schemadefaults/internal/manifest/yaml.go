@@ -9,13 +9,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Aliases may add aliasRatio times the nodes that are written out, up to
-// maxAliased. Sharing a pod template between a few dozen fields is far inside.
-const (
-	aliasRatio = 200
-	maxAliased = 1_000_000
-)
-
 // alias is a reference to an anchor, both as offsets.
 type alias struct{ at, anchor int }
 

@@ -4,6 +4,7 @@ package markers
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"go/ast"
 	"go/token"
@@ -49,15 +50,16 @@ func (s *Set) Select(c crd.CRD, version crd.Version) (marked, misread []*crd.Sch
 	return w.marked, w.misread
 }
 
-// Check returns an error for the first marker that Select has never used.
+// Check returns an error that names each marker that Select has never used.
 func (s *Set) Check() error {
+	var errs []error
 	for _, m := range s.markers {
 		if !m.used {
-			return fmt.Errorf("%s: %s", m.position, cmp.Or(m.problem,
-				"the marked field is in no CRD of the input; one must have the group, version and kind of a type that holds it"))
+			errs = append(errs, fmt.Errorf("%s: %s", m.position, cmp.Or(m.problem,
+				"the marked field is in no CRD of the input; one must have the group, version and kind of a type that holds it")))
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 type walker struct {
@@ -183,9 +185,9 @@ func (w *walker) inlined(m member, members []member, schema *crd.Schema) {
 	for _, mark := range m.marks {
 		if unknown != "" && known == nil {
 			mark.problem = fmt.Sprintf("cannot tell the fields of %s from those of %s; add -markers for the source of either", m.external, unknown)
-			return
+		} else {
+			mark.used = true
 		}
-		mark.used = true
 	}
 	for _, child := range schema.Children {
 		name, _ := child.Step.FieldName()

@@ -9,19 +9,33 @@ import (
 // maxNesting is beyond what the API server compiles.
 const maxNesting = 250
 
-// scanCEL calls use for each schema that expression reads, starting from self.
-// whole is set if the result may depend on anything inside that value.
+// celUses is what one CEL expression does with the fields of a schema.
+type celUses struct {
+	// read holds each field that the expression selects.
+	read []*crd.Schema
+
+	// whole holds the values on whose entire content the result may depend.
+	whole []*crd.Schema
+
+	// untraced holds the names that are selected from a value of unknown origin, as
+	// "port" is in "(a ? self.x : self.y).port". That value is part of one in whole.
+	untraced []string
+
+	// malformed is set if the scan gave up, and so the lists are incomplete.
+	malformed bool
+}
+
+// scanCEL finds the uses in expression, in which "self" has the given schema.
 //
 // It follows each chain of selections that starts at a variable. A chain ends in
 // a use of the whole value, unless it ends in one of the few forms known to look
 // no deeper. So a function that the scanner has never seen errs towards keeping.
-func scanCEL(expression string, self *crd.Schema, use func(s *crd.Schema, whole bool)) {
+func scanCEL(expression string, self *crd.Schema) celUses {
 	tokens, ok := tokenize(expression)
-	s := celScanner{tokens: tokens, use: use, variables: []variable{{"self", self}, {"oldSelf", self}}}
+	s := celScanner{tokens: tokens, variables: []variable{{"self", self}, {"oldSelf", self}}}
+	s.malformed = !ok
 	s.scanUntil("")
-	if !ok || s.malformed {
-		use(self, true)
-	}
+	return s.celUses
 }
 
 type variable struct {
@@ -30,12 +44,11 @@ type variable struct {
 }
 
 type celScanner struct {
+	celUses
 	tokens    []string
 	at        int
 	nesting   int
-	malformed bool
-	variables []variable // innermost last
-	use       func(s *crd.Schema, whole bool)
+	variables []variable // The innermost is last.
 }
 
 // token returns the token at an offset from the current one, or "".
@@ -67,6 +80,8 @@ func (s *celScanner) scanUntil(closer string) {
 		default:
 			if !s.isSelection(-1) {
 				s.chain(token)
+			} else if s.token(0) != "(" {
+				s.untraced = append(s.untraced, token, fieldName(token))
 			}
 		}
 	}
@@ -95,7 +110,7 @@ func (s *celScanner) chain(name string) {
 	shallowCall := s.token(-2) == "(" && (s.token(-3) == "has" || s.token(-3) == "size")
 	afterIn := s.token(-2) == "in"
 	for value != nil && !s.malformed {
-		s.use(value, false)
+		s.read = append(s.read, value)
 		switch s.token(0) {
 		case ".":
 			value = s.selection(value)
@@ -105,7 +120,9 @@ func (s *celScanner) chain(name string) {
 			value = s.element(value)
 		default:
 			keysOnly := afterIn && value.Child(crd.Values()) != nil
-			s.use(value, !keysOnly && (!shallowCall || s.token(0) != ")"))
+			if !keysOnly && (!shallowCall || s.token(0) != ")") {
+				s.whole = append(s.whole, value)
+			}
 			return
 		}
 	}
@@ -118,7 +135,7 @@ func (s *celScanner) element(collection *crd.Schema) *crd.Schema {
 			return element
 		}
 	}
-	s.use(collection, true)
+	s.whole = append(s.whole, collection)
 	return nil
 }
 
@@ -152,7 +169,7 @@ func (s *celScanner) selection(value *crd.Schema) *crd.Schema {
 	case "all", "exists", "exists_one", "existsOne", "map", "transformList", "transformMap", "transformMapEntry":
 		s.bind(value)
 	default:
-		s.use(value, true)
+		s.whole = append(s.whole, value)
 	}
 	s.scanUntil(")")
 	s.variables = s.variables[:outer]

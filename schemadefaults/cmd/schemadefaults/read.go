@@ -11,32 +11,75 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/manifest"
 )
 
 // readEach calls use once for each file that args stand for. It goes on after an
 // error, so that one run names every broken file.
+//
+// A repository holds many files that only look like YAML or JSON, such as templates
+// and broken test data. So if use fails for a file that was found in a folder, and
+// the file cannot hold a CRD, that is a notice and no error.
 func (c *command) readEach(args []string, use func(name string, src []byte) error) error {
+	named := map[string]bool{}
+	for _, arg := range args {
+		named[realPath(arg)] = true
+	}
 	var errs []error
 	seen := map[string]bool{}
 	for _, arg := range args {
 		names, err := expand(arg)
 		errs = append(errs, inFile(arg, err))
 		for _, name := range names {
-			if target := realPath(name); !seen[target] {
-				seen[target] = true
-				src, err := c.read(name)
-				if name == stdinArg {
-					name = "<stdin>"
-				}
-				if err == nil {
-					err = use(name, src)
-				}
-				errs = append(errs, inFile(name, err))
+			target := realPath(name)
+			if seen[target] {
+				continue
 			}
+			seen[target] = true
+			err := c.readOne(name, use)
+			if err != nil && !named[target] && !mayMentionCRD(name) {
+				fmt.Fprintf(c.stderr, "schemadefaults: passed over, as it mentions no %s: %v\n", crd.Kind, err)
+				continue
+			}
+			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (c *command) readOne(name string, use func(name string, src []byte) error) error {
+	src, err := c.read(name)
+	if name == stdinArg {
+		name = "<stdin>"
+	}
+	if err == nil {
+		err = use(name, src)
+	}
+	return inFile(name, err)
+}
+
+// mayMentionCRD reports whether a file has the kind of a CRD in it, or cannot be
+// read. The file may be too large to load, and may be UTF-16 that is not valid. In
+// UTF-16, ASCII letters differ only by the zero bytes between them.
+func mayMentionCRD(name string) bool {
+	file, err := os.Open(name)
+	if err != nil {
+		return true
+	}
+	defer file.Close()
+	var text []byte
+	for chunk := make([]byte, 64<<10); ; {
+		n, err := file.Read(chunk)
+		// The word may have begun at the end of the chunk before.
+		text = append(text[max(0, len(text)-len(crd.Kind)):], bytes.ReplaceAll(chunk[:n], []byte{0}, nil)...)
+		if bytes.Contains(text, []byte(crd.Kind)) {
+			return true
+		}
+		if err != nil {
+			return !errors.Is(err, io.EOF)
+		}
+	}
 }
 
 // inFile puts err in the form FILE:LINE: CAUSE, which editors can follow.
@@ -110,52 +153,4 @@ func (c *command) read(name string) ([]byte, error) {
 	}
 	_, err := src.ReadFrom(io.LimitReader(input, manifest.MaxSize+1))
 	return src.Bytes(), err
-}
-
-// replaceFiles writes every new file before it renames any, so that a full disk
-// or a read-only folder leaves all of them as they were.
-func replaceFiles(results []result) error {
-	type staged struct{ name, temporary, target string }
-	var pending []staged
-	defer func() {
-		for _, file := range pending {
-			_ = os.Remove(file.temporary) // there is already an error to report
-		}
-	}()
-	for _, r := range results {
-		if r.changed {
-			target := realPath(r.name)
-			temporary, err := writeBeside(target, r.text)
-			if err != nil {
-				return inFile(r.name, err)
-			}
-			pending = append(pending, staged{r.name, temporary, target})
-		}
-	}
-	for ; len(pending) > 0; pending = pending[1:] {
-		if err := os.Rename(pending[0].temporary, pending[0].target); err != nil {
-			return inFile(pending[0].name, err)
-		}
-	}
-	return nil
-}
-
-// writeBeside returns the name of a new file with the folder and mode of target.
-func writeBeside(target string, text []byte) (string, error) {
-	info, err := os.Stat(target)
-	if err != nil {
-		return "", err
-	}
-	if !info.Mode().IsRegular() {
-		return "", errors.New("-w can only rewrite a regular file")
-	}
-	file, err := os.CreateTemp(filepath.Dir(target), ".schemadefaults-*")
-	if err != nil {
-		return "", err
-	}
-	_, err = file.Write(text)
-	if err = errors.Join(err, file.Chmod(info.Mode()), file.Sync(), file.Close()); err != nil {
-		return "", errors.Join(err, os.Remove(file.Name()))
-	}
-	return file.Name(), nil
 }

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"bytes"
+
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/markers"
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/strip"
+)
+
+// result is the outcome for one input.
+type result struct {
+	name    string
+	text    []byte // It is nil if it will not be written.
+	changed bool
+	reports []strip.Report
+}
+
+// runStrip strips the inputs, and returns how many defaults went, or with -check
+// would go. After an error in any input it writes nothing.
+func (c *command) runStrip() (removed int, err error) {
+	results, err := c.stripInputs()
+	if err != nil {
+		return 0, err
+	}
+	if c.write {
+		if err := replaceFiles(results); err != nil {
+			return 0, err
+		}
+	}
+	switch {
+	case c.json:
+		err = printFindings(results, c.stdout)
+	case c.printsManifests():
+		err = printManifests(results, c.stdout)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return c.summarize(results), nil
+}
+
+// stripInputs works out every result, and writes nothing.
+func (c *command) stripInputs() ([]result, error) {
+	config := strip.Config{Paths: c.paths, Keep: c.keep, Baseline: c.released}
+	if len(c.markers) > 0 {
+		var err error
+		if config.Markers, err = markers.Load(c.markers); err != nil {
+			return nil, err
+		}
+	}
+	run, err := strip.NewRun(config)
+	if err != nil {
+		return nil, err
+	}
+	var results []result
+	err = c.readEach(c.inputs, func(name string, src []byte) error {
+		text, reports, err := run.Manifest(src)
+		if err != nil {
+			return err
+		}
+		r := result{name: name, changed: !bytes.Equal(text, src), reports: reports}
+		if c.printsManifests() || c.write && r.changed {
+			r.text = text
+		}
+		results = append(results, r)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return results, run.Finish()
+}
