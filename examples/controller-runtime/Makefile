@@ -2,15 +2,19 @@
 CONTROLLER_GEN ?= $$(../../.ci/tool controller-gen)
 SCHEMADEFAULTS ?= go run github.com/ctrlsync/ctrlsync/schemadefaults/cmd/schemadefaults
 
-.PHONY: generate manifests test
+.PHONY: generate manifests check-upgrade test
 
 generate:
 	$(CONTROLLER_GEN) object paths=./api/...
 
-# Once a CRD has been released, add -baseline with the released file.
+# config/crd/released is a copy of config/crd/bases as of the last release.
 manifests:
 	$(CONTROLLER_GEN) rbac:roleName=manager-role crd:maxDescLen=0,generateEmbeddedObjectMeta=true paths=./... output:crd:artifacts:config=config/crd/bases
-	$(SCHEMADEFAULTS) -w config/crd/bases
+	$(SCHEMADEFAULTS) -w -baseline config/crd/released config/crd/bases
 
-test:
+# This fails if a default would change a stored App. To accept one, add -allow PATH.
+check-upgrade:
+	$(SCHEMADEFAULTS) -compare -baseline config/crd/released config/crd/bases
+
+test: check-upgrade
 	KUBEBUILDER_ASSETS=$$(../../.ci/tool envtest) go test -count=1 ./...
