@@ -22,6 +22,51 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
+func TestInvalidSettingsAreNamed(t *testing.T) {
+	for want, cfg := range map[string]queue.Config{
+		"queue: Config.RetryRate is -1; use a positive number, or zero for no limit":   {RetryRate: -1},
+		"queue: Config.RetryRate is NaN; use a positive number, or zero for no limit":  {RetryRate: math.NaN()},
+		"queue: Config.CacheTimeout is -1s; use a positive duration, or zero for 2m0s": {CacheTimeout: -time.Second},
+	} {
+		assert.PanicsWithValue(t, want, func() { queue.New[string](nil, cfg) })
+		assert.PanicsWithValue(t, want, func() { queue.NewFair(nil, namespaceOf, cfg) })
+	}
+	assert.PanicsWithValue(t, "queue: NewFair: the group function is nil; use New for a queue without groups", func() {
+		queue.NewFair[string](nil, nil, queue.Config{})
+	})
+}
+
+func TestAPauseHoldsWorkersThatAlreadyWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, served := newQueue(t, queue.Config{}), make(chan string, 2)
+		for range 2 {
+			go func() { served <- serveOne(q) }()
+		}
+		synctest.Wait()
+
+		q.Pause()
+		q.Add("a")
+		q.AddAfter("b", time.Second)
+		pass(time.Hour)
+		assert.Empty(t, served)
+		assert.Equal(t, 2, q.Len())
+
+		q.Resume()
+		assert.ElementsMatch(t, []string{"a", "b"}, []string{<-served, <-served})
+	})
+}
+
+func TestAPausedQueueHandsOutNothingAtShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{})
+		q.Add("a")
+		q.Pause()
+		time.AfterFunc(time.Second, q.ShutDownWithDrain)
+		_, stopped := q.Get()
+		assert.True(t, stopped)
+	})
+}
+
 func TestAnUrgentKeyPassesAWholeRestart(t *testing.T) {
 	q := newQueue(t, queue.Config{})
 	for i := range 100_000 {

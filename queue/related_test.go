@@ -1,7 +1,6 @@
 package queue_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/internal/testkit"
@@ -77,15 +77,34 @@ func TestAChangedSecretWakesEachReferrer(t *testing.T) {
 	require.ErrorContains(t, err, "indexer is nil")
 }
 
-func TestAMappingErrorIsLoggedAndLosesNoName(t *testing.T) {
-	var q calls
-	log := testkit.NewLog(0)
-	partial := func(metav1.Object) ([]cache.ObjectName, error) {
-		return []cache.ObjectName{{Name: "found"}}, errors.New("the rest is lost")
+func TestViaOwner(t *testing.T) {
+	replicaSetKind := schema.GroupKind{Group: "apps", Kind: "ReplicaSet"}
+	between := testkit.ChildOf(testkit.Settled("web"))
+	between.UID = "between"
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+		Namespace: "shop", Name: "pod", OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(between, replicaSetKind.WithVersion("v1"))},
+	}}
+	tests := []struct {
+		name string
+		edit func(*appsv1.ReplicaSet)
+		kind schema.GroupKind
+		want []cache.ObjectName
+	}{
+		{"it leads on", func(*appsv1.ReplicaSet) {}, replicaSetKind, []cache.ObjectName{{Namespace: "shop", Name: "web"}}},
+		{"through a cluster-scoped kind too", func(rs *appsv1.ReplicaSet) { rs.Namespace = "" }, replicaSetKind, []cache.ObjectName{{Name: "web"}}},
+		{"not through another kind", func(*appsv1.ReplicaSet) {}, testkit.DeploymentKind, nil},
+		{"not through a missing owner", func(rs *appsv1.ReplicaSet) { rs.Name = "other" }, replicaSetKind, nil},
+		{"not through a namesake", func(rs *appsv1.ReplicaSet) { rs.UID = "other" }, replicaSetKind, nil},
+	}
+	for _, tt := range tests {
+		store, stored := cache.NewStore(cache.MetaNamespaceKeyFunc), between.DeepCopy()
+		tt.edit(stored)
+		require.NoError(t, store.Add(stored))
+		got, err := queue.ViaOwner(tt.kind, store, queue.Owner(testkit.DeploymentKind))(pod)
+		require.NoError(t, err)
+		assert.Equal(t, tt.want, got, tt.name)
 	}
 
-	newEnqueuer(t, &q, queue.Options{Logger: log.Logger}).Related(partial, queue.RelatedOptions{}).OnAdd(testkit.Settled("web"), false)
-
-	assert.Equal(t, "now found", q.take())
-	assert.Contains(t, log.String(), "the rest is lost")
+	assert.PanicsWithValue(t, "queue: ViaOwner: the store is nil", func() { queue.ViaOwner(replicaSetKind, nil, itself) })
+	assert.PanicsWithValue(t, "queue: ViaOwner: the next MapFunc is nil", func() { queue.ViaOwner(replicaSetKind, cache.NewStore(nil), nil) })
 }

@@ -1,0 +1,101 @@
+package queue_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/queue"
+)
+
+func unobserved(name string) *appsv1.Deployment {
+	d := testkit.Settled(name)
+	d.Status.ObservedGeneration = 0
+	return d
+}
+
+func TestANewObjectIsNextAfterAListOfUnobservedOnes(t *testing.T) {
+	q := newQueue(t, queue.Config{})
+	e := newEnqueuer(t, q, queue.Options{Window: window})
+	for i := range 5000 {
+		e.OnAdd(unobserved(testkit.Name(i)), true)
+	}
+	assert.Equal(t, 5000, q.Len(), "they wait for no window")
+
+	e.OnAdd(unobserved("created"), false)
+
+	assert.Equal(t, "shop/created", serveOne(q))
+}
+
+func TestARestartSyncsAnUnsettledObjectWithChildrenOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{})
+		e := newEnqueuer(t, q, queue.Options{Window: window})
+		children := e.Related(queue.Owner(testkit.DeploymentKind), queue.RelatedOptions{})
+		children.OnAdd(testkit.ChildOf(unobserved("a")), true)
+		e.OnAdd(unobserved("a"), true)
+		e.OnAdd(unobserved("b"), true)
+		children.OnAdd(testkit.ChildOf(unobserved("b")), true)
+
+		assert.Equal(t, []string{"shop/a", "shop/b"}, serveAll(q))
+		pass(2 * window)
+		assert.Empty(t, serveAll(q))
+	})
+}
+
+func TestASpreadNeitherSwallowsNorTakesTheUsersTimer(t *testing.T) {
+	for _, syncedEarly := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			q, start := newQueue(t, queue.Config{}), time.Now()
+			q.AddAfter("a", time.Hour)
+			first := newEnqueuer(t, q, queue.Options{Window: window}).Spread("a")
+			if syncedEarly {
+				q.Add("a")
+				first = 0
+			}
+			for _, want := range []time.Duration{first, time.Hour} {
+				serveOne(q)
+				assert.Equal(t, want, time.Since(start))
+			}
+		})
+	}
+}
+
+func TestASpreadDuringASyncIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{})
+		q.Add("a")
+		q.Get()
+		newEnqueuer(t, q, queue.Options{Window: window}).Spread("a")
+		q.Done("a")
+		pass(window)
+		assert.Equal(t, []string{"a"}, serveAll(q))
+	})
+}
+
+func TestHealthyObjectsCountNoRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &metrics{}
+		q := newQueue(t, queue.Config{Name: "q", MetricsProvider: m})
+		e := newEnqueuer(t, q, queue.Options{Window: window})
+		for _, event := range []func(*appsv1.Deployment){
+			func(d *appsv1.Deployment) { e.OnAdd(d, true) },
+			func(d *appsv1.Deployment) { e.OnUpdate(d, d) },
+			func(d *appsv1.Deployment) { e.OnAdd(unobserved(d.Name), true) },
+		} {
+			for i := range 1000 {
+				event(testkit.Settled(testkit.Name(i)))
+			}
+			pass(window)
+			serveAll(q)
+		}
+
+		values := m.take()
+		assert.EqualValues(t, 3000, values["adds"])
+		assert.Zero(t, values["retries"])
+	})
+}
