@@ -9,12 +9,27 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 
 	"github.com/ctrlsync/ctrlsync/internal/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
 )
 
-const window = 300 * time.Second
+const (
+	window     = 300 * time.Second
+	retryDelay = 3 * time.Second
+)
+
+func TestMain(m *testing.M) {
+	testkit.AllowVirtualTime()
+	klog.SetLogger(klog.Logger{})
+	m.Run()
+}
+
+func fixedLimiter() workqueue.TypedRateLimiter[string] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[string](retryDelay, retryDelay)
+}
 
 // calls is an Adder that notes what it is asked: "now" for Add, "spread" for a
 // delay, and "behind" for AddAfter with none.
