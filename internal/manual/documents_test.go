@@ -31,9 +31,19 @@ func filesEnding(t *testing.T, extension string) map[string]string {
 	return files
 }
 
+// skipInAModuleDownload skips a test that needs the whole repository. The documents
+// quote and link into the nested modules, which a download leaves out.
+func skipInAModuleDownload(t *testing.T) {
+	t.Helper()
+	if len(filesEnding(t, ".mod")) == 1 {
+		t.Skip("the nested modules are missing, as in a module download")
+	}
+}
+
 func squeeze(code string) string { return strings.Join(strings.Fields(code), " ") }
 
 func TestTheGoInTheDocumentsIsQuotedFromCompiledCode(t *testing.T) {
+	skipInAModuleDownload(t)
 	var sources []string
 	for _, text := range filesEnding(t, ".go") {
 		sources = append(sources, squeeze(text))
@@ -50,6 +60,7 @@ func TestTheGoInTheDocumentsIsQuotedFromCompiledCode(t *testing.T) {
 }
 
 func TestTheDocumentsLinkToFilesThatExist(t *testing.T) {
+	skipInAModuleDownload(t)
 	code, link := regexp.MustCompile("(?s)```.*?```|`[^`]*`"), regexp.MustCompile(`\]\(([^):#]+)[)#]`)
 	for name, text := range filesEnding(t, ".md") {
 		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {

@@ -21,7 +21,9 @@ import (
 // largest Helm template of one, less the lines of Helm that yq cannot parse.
 func largestCRDs(t *testing.T) (plain, chart []byte) {
 	folder := os.Getenv("CTRLSYNC_CRDS")
-	require.NotEmpty(t, folder, "CTRLSYNC_CRDS must name the folder of real CRDs")
+	if folder == "" {
+		t.Skip("CTRLSYNC_CRDS does not name a folder of real CRDs")
+	}
 	helm := regexp.MustCompile(`(?ms)^ *\{\{.*?\}\} *\n`)
 	for _, name := range testkit.Must(filepath.Glob(filepath.Join(folder, "*.yaml"))) {
 		text, largest := testkit.Must(os.ReadFile(name)), &plain
@@ -32,6 +34,7 @@ func largestCRDs(t *testing.T) (plain, chart []byte) {
 			*largest = text
 		}
 	}
+	require.True(t, len(plain) > 0 && len(chart) > 0, "%s must hold a plain CRD and a Helm template of one", folder)
 	return plain, chart
 }
 
