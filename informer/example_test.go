@@ -10,8 +10,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
@@ -20,12 +24,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
 )
 
 func Example() {
 	ctx := context.Background()
-	kube := fake.NewClientset(testkit.Settled("web"))
+	kube := fake.NewClientset(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
 
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
 		Resync: informer.Resync{Kinds: map[schema.GroupKind]time.Duration{
@@ -64,7 +67,10 @@ func Example() {
 }
 
 func ExampleForDynamic() {
-	ctx, client := context.Background(), widgetClient(widget("shop", "gear"))
+	ctx := context.Background()
+	client := dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "example.com/v1", "kind": "Widget", "metadata": map[string]any{"namespace": "shop", "name": "gear"},
+	}})
 
 	kind := schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
@@ -86,6 +92,34 @@ func ExampleForDynamic() {
 	factory.Start(ctx)
 	fmt.Println(factory.WaitForSync(ctx), widgets.GetStore().ListKeys())
 	// Output: <nil> [shop/gear]
+}
+
+// A kind can be watched twice, in different scopes, with a ListerWatcher for each.
+func ExampleForListWatch() {
+	ctx, kube := context.Background(), fake.NewClientset(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "certs", Name: "tls"}})
+	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
+		PageSize:  500,
+		Transform: informer.Chain(informer.StripManagedFields, informer.Compact()),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer factory.Shutdown()
+
+	secrets := kube.CoreV1().Secrets("certs")
+	certs, err := informer.ForListWatch(factory, &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			return secrets.List(ctx, opts)
+		},
+		WatchFuncWithContext: secrets.Watch,
+	}, &corev1.Secret{})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	factory.Start(ctx)
+	fmt.Println(factory.WaitForSync(ctx), certs.GetStore().ListKeys())
+	// Output: <nil> [certs/tls]
 }
 
 func ExampleResync() {
@@ -132,8 +166,8 @@ func ExampleResync_Config() {
 
 // An informer that is planted in a generated factory serves its accessors and
 // listers, so the code that uses them does not change.
-func ExampleFactory_generatedFactory() {
-	ctx, kube := context.Background(), fake.NewClientset(testkit.Settled("web"))
+func ExamplePlant() {
+	ctx, kube := context.Background(), fake.NewClientset(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
 	generated := informers.NewSharedInformerFactory(kube, 0)
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{Resync: informer.Resync{Default: 10 * time.Minute}})
 	if err != nil {
@@ -145,9 +179,9 @@ func ExampleFactory_generatedFactory() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	generated.InformerFor(&appsv1.Deployment{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
-		return deployments
-	})
+	if err := informer.Plant(generated, deployments); err != nil {
+		log.Fatal(err)
+	}
 	lister := generated.Apps().V1().Deployments().Lister()
 
 	factory.Start(ctx)

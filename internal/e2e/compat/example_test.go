@@ -52,7 +52,9 @@ func Example_plantedInformer() {
 	}
 
 	generated := externalversions.NewSharedInformerFactory(client, 0)
-	generated.InformerFor(&samplev1alpha1.Foo{}, func(versioned.Interface, time.Duration) cache.SharedIndexInformer { return foos })
+	if err := informer.Plant(generated, foos); err != nil {
+		log.Fatal(err)
+	}
 	lister := generated.Samplecontroller().V1alpha1().Foos().Lister()
 	generated.Start(ctx.Done())
 	generated.WaitForCacheSync(ctx.Done())
