@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	samplev1alpha1 "k8s.io/sample-controller/pkg/apis/samplecontroller/v1alpha1"
 	sampleclient "k8s.io/sample-controller/pkg/generated/clientset/versioned"
@@ -47,16 +48,16 @@ func TestHandlersAndListersSeeTheKind(t *testing.T) {
 	server.Install(t, cluster.Mapping(foo))
 	tests := map[string]struct {
 		kind    schema.GroupVersionKind
-		request func(*informer.Factory) (cache.SharedIndexInformer, error)
+		request func(*informer.Factory, *rest.Config) (cache.SharedIndexInformer, error)
 	}{
-		"built-in": {configMap, func(f *informer.Factory) (cache.SharedIndexInformer, error) {
-			return informer.For(f, server.Admin().CoreV1().ConfigMaps)
+		"built-in": {configMap, func(f *informer.Factory, config *rest.Config) (cache.SharedIndexInformer, error) {
+			return informer.For(f, kubernetes.NewForConfigOrDie(config).CoreV1().ConfigMaps)
 		}},
-		"custom": {foo, func(f *informer.Factory) (cache.SharedIndexInformer, error) {
-			return informer.For(f, sampleclient.NewForConfigOrDie(server.Config).SamplecontrollerV1alpha1().Foos)
+		"custom": {foo, func(f *informer.Factory, config *rest.Config) (cache.SharedIndexInformer, error) {
+			return informer.For(f, sampleclient.NewForConfigOrDie(config).SamplecontrollerV1alpha1().Foos)
 		}},
-		"metadata": {foo, func(f *informer.Factory) (cache.SharedIndexInformer, error) {
-			return informer.ForMetadata(f, metadata.NewForConfigOrDie(server.Config), cluster.Mapping(foo))
+		"metadata": {foo, func(f *informer.Factory, config *rest.Config) (cache.SharedIndexInformer, error) {
+			return informer.ForMetadata(f, metadata.NewForConfigOrDie(config), cluster.Mapping(foo))
 		}},
 	}
 	for name, tt := range tests {
@@ -64,7 +65,7 @@ func TestHandlersAndListersSeeTheKind(t *testing.T) {
 			namespace, seen := newNamespace(t), make(chan any, 10)
 			create(t, tt.kind, namespace, "a", nil)
 			f := newFactory(t, informer.Options{Namespace: namespace, Transform: informer.Chain(typemeta.New(newScheme()).Transform, informer.Compact())})
-			inf := testkit.Must(tt.request(f))
+			inf := testkit.Must(tt.request(f, streamedOnly(t)))
 			testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{
 				AddFunc: func(obj any) { seen <- obj }, UpdateFunc: func(_, obj any) { seen <- obj },
 			}))
@@ -138,11 +139,30 @@ func TestSelectorsReachTheServer(t *testing.T) {
 		Namespace: namespace, Labels: web.AsSelector(),
 		Fields: fields.ParseSelectorOrDie("metadata.name!=excluded-listed,metadata.name!=excluded-watched"),
 	}}})
-	inf := testkit.Must(informer.For(f, server.Admin().CoreV1().Secrets))
+	inf := testkit.Must(informer.For(f, kubernetes.NewForConfigOrDie(streamedOnly(t)).CoreV1().Secrets))
 	require.NoError(t, startAndWait(t, f, time.Minute))
 	populate("-watched")
 
 	eventually(t, func(t *assert.CollectT) {
 		assert.ElementsMatch(t, []string{namespace + "/wanted-listed", namespace + "/wanted-watched"}, inf.GetStore().ListKeys())
 	})
+}
+
+func TestAnObjectThatCannotBeDecodedStopsOnlyATypedInformer(t *testing.T) {
+	foo, namespace := schema.GroupVersion(samplev1alpha1.GroupVersion).WithKind("Foo"), newNamespace(t)
+	server.Install(t, cluster.Mapping(foo))
+	create(t, foo, namespace, "a", nil)
+	testkit.Must(resource(foo, namespace).Patch(t.Context(), "a", types.MergePatchType, []byte(`{"spec":{"replicas":"many"}}`), metav1.PatchOptions{}))
+	defer func() { assert.NoError(t, resource(foo, namespace).Delete(t.Context(), "a", metav1.DeleteOptions{})) }()
+
+	f := newFactory(t, informer.Options{Namespace: namespace})
+	typed := testkit.Must(informer.For(f, sampleclient.NewForConfigOrDie(server.Config).SamplecontrollerV1alpha1().Foos))
+	untyped := testkit.Must(informer.ForDynamic(f, dynamic.NewForConfigOrDie(server.Config), cluster.Mapping(foo)))
+	f.Start(testkit.Silent(t.Context()))
+
+	eventually(t, func(t *assert.CollectT) {
+		assert.ErrorContains(t, f.Check(), "spec.replicas")
+		assert.Len(t, untyped.GetStore().List(), 1)
+	})
+	assert.False(t, typed.HasSynced())
 }

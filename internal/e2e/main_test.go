@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/klog/v2"
 	samplev1alpha1 "k8s.io/sample-controller/pkg/apis/samplecontroller/v1alpha1"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ctrlsync/ctrlsync/informer"
 	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
@@ -21,6 +23,7 @@ import (
 var server *cluster.Cluster
 
 func TestMain(m *testing.M) {
+	ctrllog.SetLogger(klog.Background()) // envtest prints a stack trace without one
 	var err error
 	if server, err = cluster.Start(); err != nil {
 		log.Fatal(err)

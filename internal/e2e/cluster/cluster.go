@@ -22,13 +22,19 @@ type Cluster struct {
 }
 
 // Start returns a running Cluster, which the caller must Stop. Its Config has
-// no client-side rate limit.
-func Start() (*Cluster, error) {
+// no client-side rate limit. It streams lists, unless one of the API server's
+// feature gates, such as "WatchList=false", says otherwise.
+func Start(featureGates ...string) (*Cluster, error) {
 	assets, err := Tool("envtest")
 	if err != nil {
 		return nil, err
 	}
+	etcd, err := Tool("etcd")
+	if err != nil {
+		return nil, err
+	}
 	env := &envtest.Environment{
+		ControlPlane:             envtest.ControlPlane{Etcd: &envtest.Etcd{Path: etcd}},
 		BinaryAssetsDirectory:    assets,
 		UseExistingCluster:       new(false), // whatever USE_EXISTING_CLUSTER says
 		ControlPlaneStartTimeout: 2 * time.Minute,
@@ -46,8 +52,11 @@ func Start() (*Cluster, error) {
 		Set("endpoint-reconciler-type", "none").
 		// Without it, an open watch holds up a shutdown for a minute.
 		Set("shutdown-watch-termination-grace-period", "1s")
+	if len(featureGates) > 0 {
+		env.ControlPlane.GetAPIServer().Configure().Set("feature-gates", strings.Join(featureGates, ","))
+	}
 	if _, err := env.Start(); err != nil {
-		return nil, fmt.Errorf("start kube-apiserver and etcd from %s: %w", assets, errors.Join(err, os.RemoveAll(certs)))
+		return nil, fmt.Errorf("start kube-apiserver from %s, with %s: %w", assets, etcd, errors.Join(err, os.RemoveAll(certs)))
 	}
 	env.Config.QPS = -1
 	return &Cluster{env}, nil
