@@ -133,7 +133,7 @@ func TestCompactIsRaceFreeBesideReaders(t *testing.T) {
 
 func TestCompactedPodsTakeAThirdOfTheHeap(t *testing.T) {
 	// The fake tracks managed fields with the API server's own code.
-	pods, sample := fake.NewClientset().CoreV1().Pods(testkit.Namespace), testkit.Pod(0, 0)
+	pods, sample := fake.NewClientset().CoreV1().Pods(testkit.Namespace), testkit.Pod(0, 10_000)
 	status := sample.Status
 	sample.Status = corev1.PodStatus{}
 	sample = testkit.Must(pods.Create(t.Context(), sample, metav1.CreateOptions{FieldManager: "kube-controller-manager"}))
@@ -142,8 +142,8 @@ func TestCompactedPodsTakeAThirdOfTheHeap(t *testing.T) {
 	require.Len(t, sample.ManagedFields, 2)
 
 	var wire [][]byte
-	for _, i := range rand.New(rand.NewSource(1)).Perm(10_000) {
-		pod := testkit.Pod(i%500, i)
+	for i := range 10_000 {
+		pod := testkit.Pod(i, 10_000)
 		pod.UID, pod.ResourceVersion, pod.ManagedFields = testkit.UID("pod", i), fmt.Sprint(1_000_000+i), sample.ManagedFields
 		wire = append(wire, testkit.Must(pod.Marshal()))
 	}
@@ -161,8 +161,7 @@ func TestCompactedPodsTakeAThirdOfTheHeap(t *testing.T) {
 	const table = 1 << 20 // made before the measurement starts
 	plain, stripped, compacted := heapWith(), heapWith(informer.StripManagedFields), heapWith(informer.StripManagedFields, informer.Compact())+table
 	t.Logf("bytes per Pod: plain %d, stripped %d, compacted %d", plain/10_000, stripped/10_000, compacted/10_000)
-	assert.LessOrEqual(t, compacted, plain/3)
-	assert.LessOrEqual(t, compacted, stripped/2)
+	assert.Less(t, compacted, stripped/3)
 }
 
 func podWithSizeLimit(name string) *corev1.Pod {

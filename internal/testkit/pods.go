@@ -3,7 +3,8 @@ package testkit
 import (
 	"crypto/sha256"
 	"fmt"
-	"time"
+	"math"
+	"math/rand/v2"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -13,19 +14,32 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Pod returns running Pod number i of the given workload, with the defaults,
-// the service account volume and the status that a cluster gives it. Its
-// managedFields are left to the server that it is sent to.
-func Pod(workload, i int) *corev1.Pod {
+// podsPerWorkload is the mean. As in a cluster, a few workloads have hundreds of
+// Pods, and most have about ten.
+const podsPerWorkload = 20
+
+// Pod returns running Pod number i of n, with the defaults, the service account
+// volume and the status that a cluster gives it. Its managedFields are left to
+// the server that it is sent to.
+//
+// Workloads differ in their containers, settings and volumes. Their Pods differ
+// in node, addresses, times and restarts. Neither the numbers nor the names keep
+// a workload's Pods together, so they arrive in no order from any list.
+func Pod(i, n int) *corev1.Pod {
+	ofPod := rand.New(rand.NewPCG(1, uint64(i)))
+	workload := int(math.Pow(ofPod.Float64(), 2) * float64(n/podsPerWorkload))
+	ofWorkload := rand.New(rand.NewPCG(2, uint64(workload)))
+
 	app := fmt.Sprintf("service-%03d", workload)
 	revision := hex("revision", workload)[:10]
 	replicaSet := app + "-" + revision
 	// Admission names this volume at random, so no two Pods have equal specs.
 	token := "kube-api-access-" + hex("token", i)[:5]
+	node := ofPod.IntN(250)
 
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: Namespace, GenerateName: replicaSet + "-", Name: fmt.Sprintf("%s-%05d", replicaSet, i),
+			Namespace: Namespace, GenerateName: replicaSet + "-", Name: hex("name", i)[:8] + "-" + replicaSet,
 			Labels:      map[string]string{"app.kubernetes.io/name": app, "app.kubernetes.io/part-of": "shop", "pod-template-hash": revision},
 			Annotations: map[string]string{"prometheus.io/scrape": "true", "prometheus.io/port": "9090", "checksum/config": hex("config", workload)},
 			OwnerReferences: []metav1.OwnerReference{{
@@ -34,7 +48,7 @@ func Pod(workload, i int) *corev1.Pod {
 			}},
 		},
 		Spec: corev1.PodSpec{
-			Containers: []corev1.Container{container("app", app, token), container("proxy", "proxy", token)},
+			Containers: []corev1.Container{appContainer(app, token, ofWorkload)},
 			Volumes: []corev1.Volume{
 				{Name: "config", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{
 					LocalObjectReference: corev1.LocalObjectReference{Name: app}, DefaultMode: ptr.To[int32](0o644),
@@ -43,7 +57,7 @@ func Pod(workload, i int) *corev1.Pod {
 			},
 			RestartPolicy: corev1.RestartPolicyAlways, DNSPolicy: corev1.DNSClusterFirst, SchedulerName: corev1.DefaultSchedulerName,
 			TerminationGracePeriodSeconds: ptr.To[int64](30), EnableServiceLinks: ptr.To(true),
-			ServiceAccountName: app, DeprecatedServiceAccount: app, NodeName: fmt.Sprintf("worker-%03d", i%199),
+			ServiceAccountName: app, DeprecatedServiceAccount: app, NodeName: fmt.Sprintf("worker-%03d", node),
 			SecurityContext: &corev1.PodSecurityContext{RunAsNonRoot: ptr.To(true)},
 			Priority:        ptr.To[int32](0), PreemptionPolicy: ptr.To(corev1.PreemptLowerPriority),
 		},
@@ -53,8 +67,29 @@ func Pod(workload, i int) *corev1.Pod {
 			Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: ptr.To[int64](300),
 		})
 	}
-	pod.Status = runningStatus(pod, i)
+	for _, sidecar := range []string{"proxy", "logs"}[:ofWorkload.IntN(3)] {
+		pod.Spec.Containers = append(pod.Spec.Containers, container(sidecar, sidecar, token))
+	}
+	if ofWorkload.IntN(4) == 0 {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{
+			EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: ptr.To(resource.MustParse("512Mi"))},
+		}})
+	}
+	pod.Status = runningStatus(pod, i, node, ofPod)
+	if ofWorkload.IntN(2) == 0 { // as some network plugins do
+		pod.Annotations["network.example.com/pod-ip"] = pod.Status.PodIP + "/32"
+	}
 	return pod
+}
+
+func appContainer(app, token string, ofWorkload *rand.Rand) corev1.Container {
+	c := container("app", app, token)
+	for setting := range ofWorkload.IntN(12) {
+		c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", setting), Value: hex(app, setting)[:16]})
+	}
+	c.Resources.Requests[corev1.ResourceCPU] = resource.MustParse(fmt.Sprintf("%dm", 50*(1+ofWorkload.IntN(19))))
+	c.Resources.Limits[corev1.ResourceMemory] = resource.MustParse(fmt.Sprintf("%dMi", 128*(1+ofWorkload.IntN(7))))
+	return c
 }
 
 // UID returns a UID that depends only on its arguments.
@@ -111,9 +146,10 @@ func tokenVolume(name string) corev1.Volume {
 	}}}
 }
 
-func runningStatus(pod *corev1.Pod, i int) corev1.PodStatus {
-	started := metav1.NewTime(time.Unix(1_700_000_000+int64(i)*7, 0))
-	hostIP, podIP := fmt.Sprintf("192.0.2.%d", i%199+1), fmt.Sprintf("198.18.%d.%d", i/250%250, i%250+1)
+func runningStatus(pod *corev1.Pod, i, node int, ofPod *rand.Rand) corev1.PodStatus {
+	started := metav1.Unix(1_700_000_000+ofPod.Int64N(3_000_000), 0)
+	later := func() metav1.Time { return metav1.Unix(started.Unix()+ofPod.Int64N(30), 0) }
+	hostIP, podIP := fmt.Sprintf("192.0.2.%d", node+1), fmt.Sprintf("198.18.%d.%d", i/250%250, i%250+1)
 	status := corev1.PodStatus{
 		Phase: corev1.PodRunning, QOSClass: corev1.PodQOSBurstable, StartTime: &started,
 		HostIP: hostIP, HostIPs: []corev1.HostIP{{IP: hostIP}}, PodIP: podIP, PodIPs: []corev1.PodIP{{IP: podIP}},
@@ -121,13 +157,19 @@ func runningStatus(pod *corev1.Pod, i int) corev1.PodStatus {
 	for _, condition := range []corev1.PodConditionType{
 		corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled,
 	} {
-		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: started})
+		status.Conditions = append(status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: later()})
 	}
 	for _, c := range pod.Spec.Containers {
 		s := corev1.ContainerStatus{
 			Name: c.Name, Ready: true, Started: ptr.To(true), Image: c.Image, ImageID: c.Image + "@sha256:" + hex(c.Image, 0),
-			ContainerID: "containerd://" + hex(c.Name, i), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: started}},
+			ContainerID: "containerd://" + hex(c.Name, i), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: later()}},
 			AllocatedResources: c.Resources.Requests, Resources: &c.Resources,
+		}
+		if ofPod.IntN(10) == 0 {
+			s.RestartCount = 1 + ofPod.Int32N(5)
+			s.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
+				ExitCode: 137, Reason: "OOMKilled", StartedAt: started, FinishedAt: later(), ContainerID: "containerd://" + hex("last "+c.Name, i),
+			}
 		}
 		for _, m := range c.VolumeMounts {
 			s.VolumeMounts = append(s.VolumeMounts, corev1.VolumeMountStatus{Name: m.Name, MountPath: m.MountPath, ReadOnly: m.ReadOnly})

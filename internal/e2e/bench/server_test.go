@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,57 +40,6 @@ func startServer(t *testing.T) *cluster.Cluster {
 	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
 	server.CreateNamespace(t, metav1.ObjectMeta{Name: testkit.Namespace})
 	return server
-}
-
-func TestPodHeap(t *testing.T) {
-	kube := startServer(t).Admin()
-	pods := kube.CoreV1().Pods(testkit.Namespace)
-	cluster.Each(t, storedObjects, func(ctx context.Context, i int) error {
-		pod := testkit.Pod(i%500, i)
-		created, err := pods.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"})
-		if err == nil {
-			created.Status = pod.Status
-			_, err = pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
-		}
-		return err
-	})
-
-	clientGo := func(transform cache.TransformFunc) func(context.Context) (cache.Store, func()) {
-		return func(ctx context.Context) (cache.Store, func()) {
-			f := informers.NewSharedInformerFactoryWithOptions(kube, 0, informers.WithTransform(transform))
-			store := f.Core().V1().Pods().Informer().GetStore()
-			f.StartWithContext(ctx)
-			check(f.WaitForCacheSyncWithContext(ctx).AsError())
-			return store, f.Shutdown
-		}
-	}
-	ours := func(ctx context.Context) (cache.Store, func()) {
-		f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{Transform: informer.Chain(informer.StripManagedFields, informer.Compact())}))
-		store := testkit.Must(informer.For(f, kube.CoreV1().Pods)).GetStore()
-		f.Start(ctx)
-		check(f.WaitForSync(ctx))
-		return store, f.Shutdown
-	}
-	var cpu [3][]float64
-	fill := func(side int, start func(context.Context) (cache.Store, func())) func() float64 {
-		return func() float64 {
-			ctx, cancel := context.WithCancel(t.Context())
-			var store cache.Store
-			var shutDown func()
-			before := testkit.Heap()
-			cpu[side] = append(cpu[side], cpuPer(storedObjects, func() { store, shutDown = start(ctx) })/1000)
-			defer shutDown()
-			defer cancel()
-			require.Len(t, store.ListKeys(), storedObjects)
-			return float64(testkit.Heap()-before) / (1 << 20)
-		}
-	}
-
-	m := medians(5, fill(0, ours), fill(1, clientGo(nil)), fill(2, clientGo(informer.StripManagedFields)))
-	const measure = "Heap for 10,000 Pods"
-	row{measure: measure, unit: " MiB", ours: m[0], peer: "plain cache", theirs: m[1], wantRatio: 3}.print()
-	row{measure: measure, unit: " MiB", ours: m[0], peer: "managedFields stripped", theirs: m[2], wantRatio: 2}.print()
-	row{measure: "  CPU to fetch and cache a Pod", unit: " µs", ours: median(cpu[0]), peer: "plain cache", theirs: median(cpu[1])}.print()
 }
 
 // syncer is given each Deployment as the controller's cache has it.

@@ -1,0 +1,257 @@
+//go:build bench
+
+package bench_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
+	"github.com/ctrlsync/ctrlsync/internal/testkit"
+)
+
+const (
+	storedPods = 20_000
+	pageSize   = 500
+	mebibyte   = 1 << 20
+)
+
+var heapRuns = flag.Int("heap-runs", 3, "runs of each informer in TestPodHeap")
+
+// podSource reads Pods from the real server, and lets the test expire its watch.
+type podSource struct {
+	*cache.ListWatch
+	streams bool
+	expire  chan struct{}
+	lists   atomic.Int32
+}
+
+func newPodSource(kube kubernetes.Interface, streams bool) *podSource {
+	s, pods := &podSource{streams: streams, expire: make(chan struct{})}, kube.CoreV1().Pods(testkit.Namespace)
+	s.ListWatch = &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			s.lists.Add(1)
+			return pods.List(ctx, opts)
+		},
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			w, err := pods.Watch(ctx, opts)
+			if err != nil {
+				return nil, err
+			}
+			return s.expirable(w), nil
+		},
+	}
+	return s
+}
+
+func (s *podSource) IsWatchListSemanticsUnSupported() bool { return !s.streams }
+
+func (s *podSource) expirable(w watch.Interface) watch.Interface {
+	events := make(chan watch.Event)
+	proxy := watch.NewProxyWatcher(events)
+	go func() {
+		defer close(events)
+		defer w.Stop()
+		for {
+			event, open := watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("injected").ErrStatus}, true
+			select {
+			case event, open = <-w.ResultChan():
+			case <-s.expire:
+			case <-proxy.StopChan():
+				return
+			}
+			if !open {
+				return
+			}
+			select {
+			case events <- event:
+			case <-proxy.StopChan():
+				return
+			}
+		}
+	}()
+	return proxy
+}
+
+// podCache is one way to cache the Pods.
+type podCache struct {
+	ours, streams, strips, compacts bool
+}
+
+func (c podCache) informer(source *podSource) cache.SharedIndexInformer {
+	var transforms []cache.TransformFunc
+	if c.strips {
+		transforms = append(transforms, informer.StripManagedFields)
+	}
+	if c.compacts {
+		transforms = append(transforms, informer.Compact())
+	}
+	if c.ours {
+		f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{PageSize: pageSize, Transform: informer.Chain(transforms...)}))
+		return testkit.Must(informer.ForListWatch(f, source, &corev1.Pod{}))
+	}
+	inf := cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+	check(inf.SetTransform(informer.Chain(transforms...)))
+	return inf
+}
+
+// measure fills the cache and then makes it list again. It returns the figures by name.
+func (c podCache) measure(t *testing.T, kube kubernetes.Interface) map[string]float64 {
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+
+	before, source := testkit.Heap(), newPodSource(kube, c.streams)
+	inf, wholeList := c.informer(source), make(chan struct{}, 2)
+	var seen int
+	count := func() {
+		if seen++; seen%storedPods == 0 {
+			wholeList <- struct{}{}
+		}
+	}
+	testkit.Must(inf.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { count() }, UpdateFunc: func(_, _ any) { count() }}))
+
+	figures := map[string]float64{}
+	read := func(name string, begin func()) {
+		figures[name+" CPU"] = cpuPer(storedPods, func() {
+			figures[name+" peak"] = float64(peakHeap(func() { begin(); <-wholeList })-before) / mebibyte
+		}) / 1000
+	}
+	read("first", func() { running.Go(func() { inf.RunWithContext(ctx) }) })
+	figures["settled"] = float64(testkit.Heap()-before) / mebibyte
+	read("relist", func() { source.expire <- struct{}{} })
+
+	require.Equal(t, c.streams, source.lists.Load() == 0, "the Pods came in the way that was asked for")
+	return figures
+}
+
+// peakHeap returns the most bytes that the heap's objects took during work,
+// garbage included, as a memory limit must allow for.
+func peakHeap(work func()) int64 {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	var peak uint64
+	sample, ticks := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}, time.Tick(2*time.Millisecond)
+	for working := true; working; {
+		select {
+		case <-done:
+			working = false
+		case <-ticks:
+		}
+		metrics.Read(sample)
+		peak = max(peak, sample[0].Value.Uint64())
+	}
+	return int64(peak)
+}
+
+func storePods(t *testing.T, kube kubernetes.Interface) {
+	pods := kube.CoreV1().Pods(testkit.Namespace)
+	cluster.Each(t, storedPods, func(ctx context.Context, i int) error {
+		pod := testkit.Pod(i, storedPods)
+		created, err := pods.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"})
+		if err == nil {
+			created.Status = pod.Status
+			_, err = pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
+		}
+		return err
+	})
+}
+
+func TestPodHeap(t *testing.T) {
+	kube := startServer(t).Admin()
+	storePods(t, kube)
+
+	var caches []podCache
+	for _, streams := range []bool{false, true} {
+		caches = append(caches, podCache{streams: streams})
+		for _, compacts := range []bool{false, true} {
+			caches = append(caches, podCache{false, streams, true, compacts}, podCache{true, streams, true, compacts})
+		}
+	}
+	runs := map[podCache][]map[string]float64{}
+	for range *heapRuns {
+		for _, c := range caches {
+			runs[c] = append(runs[c], c.measure(t, kube))
+		}
+	}
+	printHeap(func(c podCache, figure string) float64 {
+		var samples []float64
+		for _, run := range runs[c] {
+			samples = append(samples, run[figure])
+		}
+		return median(samples)
+	})
+}
+
+// heapTarget returns the most that a figure of c may be, as a share of that of
+// client-go's informer with the same transforms. Zero means no target.
+func heapTarget(c podCache, figure string) float64 {
+	switch {
+	case figure == "settled" && c.compacts:
+		return 1.15
+	case figure == "settled":
+		return 1.05
+	case figure == "first peak" && c.streams:
+		return 1.3
+	case figure == "relist peak" && c.streams && c.compacts:
+		return 0.65
+	case (figure == "first peak" || figure == "relist peak") && c.compacts:
+		return 0.25
+	}
+	return 0
+}
+
+func printHeap(medianOf func(podCache, string) float64) {
+	for _, streams := range []bool{false, true} {
+		how := map[bool]string{false: "listed", true: "streamed"}[streams]
+		for _, f := range []struct{ name, title, unit string }{
+			{"settled", "settled heap", " MiB"},
+			{"first peak", "peak in the first list", " MiB"},
+			{"relist peak", "peak in a relist", " MiB"},
+			{"first CPU", "CPU per Pod in the first list", " µs"},
+			{"relist CPU", "CPU per Pod in a relist", " µs"},
+		} {
+			measure := fmt.Sprintf("20,000 Pods, %s: %s", how, f.title)
+			for _, compacts := range []bool{false, true} {
+				ours, theirs := podCache{true, streams, true, compacts}, podCache{false, streams, true, compacts}
+				r := row{
+					measure: measure + map[bool]string{false: ", stripped", true: ", compacted"}[compacts], unit: f.unit,
+					ours: medianOf(ours, f.name), peer: "client-go, same transforms", theirs: medianOf(theirs, f.name),
+				}
+				if share := heapTarget(ours, f.name); share > 0 {
+					r.wantRatio = math.Ceil(1000/share) / 1000 // rounded against us
+				}
+				r.print()
+				if compacts {
+					row{measure: r.measure, unit: f.unit, ours: r.ours, peer: "client-go, no transform", theirs: medianOf(podCache{streams: streams}, f.name)}.print()
+				}
+			}
+		}
+		row{
+			measure: fmt.Sprintf("20,000 Pods, %s: settled heap, compacted", how), unit: " MiB", ours: medianOf(podCache{true, streams, true, true}, "settled"),
+			peer: "client-go, stripped", theirs: medianOf(podCache{false, streams, true, false}, "settled"), wantRatio: 3,
+		}.print()
+	}
+}
