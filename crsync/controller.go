@@ -1,0 +1,218 @@
+package crsync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlsync/ctrlsync/queue"
+	"github.com/ctrlsync/ctrlsync/update"
+)
+
+// Options configures a [Controller]. The zero value spreads nothing and records
+// no Events.
+type Options struct {
+	_ struct{}
+
+	// Window is the time over which the initial list and each resync are spread.
+	// Divide the number of objects by the reconciles per second that you can
+	// afford. It begins with the first worker. Zero means no delay.
+	Window time.Duration
+
+	// Settled says whether an object of the initial list can wait its turn. It is
+	// not asked about one that is being deleted, and must not change its argument.
+	// Nil means [queue.Settled], for which the status must report an observed
+	// generation.
+	Settled func(metav1.Object) bool
+
+	// Group makes groups of requests, such as namespaces, take turns; see
+	// [queue.NewFair]. Nil means first in, first out.
+	Group func(reconcile.Request) string
+
+	// Queue configures the queue. Its Name is refused: the queue has that of the
+	// controller.
+	Queue queue.Config
+
+	// Policy configures retries and Events. SyncTimeout, DrainTimeout and Terminal
+	// are refused, since controller-runtime runs the workers.
+	Policy update.Options
+}
+
+func (o Options) validate() error {
+	var errs []error
+	refuseIf := func(invalid bool, field string, value any, remedy string) {
+		if invalid {
+			errs = append(errs, fmt.Errorf("crsync: Options.%s is %v; %s", field, value, remedy))
+		}
+	}
+	refuseIf(o.Window < 0, "Window", o.Window, "use a positive duration, or zero for no delay")
+	refuseIf(o.Queue.Name != "", "Queue.Name", o.Queue.Name, "name the controller with the builder's Named")
+	refuseIf(o.Queue.RetryRate < 0 || math.IsNaN(o.Queue.RetryRate), "Queue.RetryRate", o.Queue.RetryRate, "use a positive number, or zero for no limit")
+	refuseIf(o.Queue.CacheTimeout < 0, "Queue.CacheTimeout", o.Queue.CacheTimeout, "use a positive duration, or zero for the default")
+	refuseIf(o.Policy.SyncTimeout != 0, "Policy.SyncTimeout", o.Policy.SyncTimeout, "use ReconciliationTimeout in controller.Options")
+	refuseIf(o.Policy.DrainTimeout != 0, "Policy.DrainTimeout", o.Policy.DrainTimeout, "leave it unset, since the manager cancels every reconcile as it stops")
+	refuseIf(o.Policy.Terminal != nil, "Policy.Terminal", "set", "leave it unset, since a Fatal is always a reconcile.TerminalError")
+	return errors.Join(errs...)
+}
+
+// Controller adapts one controller-runtime controller. Give the builder both its
+// [Controller.Options] and the result of [Controller.Wrap] or [Controller.Sync].
+// It is safe for concurrent use.
+type Controller struct {
+	manager manager.Manager
+	primary client.Object
+	kind    schema.GroupVersionKind
+	opts    Options
+	policy  *update.Policy[reconcile.Request]
+
+	optionsTaken atomic.Bool
+	logger       atomic.Pointer[logr.Logger]  // logger has the fields that the builder's would.
+	queue        atomic.Pointer[requestQueue] // queue is nil until the controller starts its sources.
+}
+
+// New returns a Controller, or an error that names each invalid option.
+//
+// primary is an empty object of the kind that the requests name, in the form that
+// For watches: with builder.OnlyMetadata, a PartialObjectMetadata that has its
+// kind set. It is read from the manager's cache, so any other form would start a
+// second informer.
+func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller, error) {
+	if mgr == nil {
+		return nil, errors.New("crsync: New: the manager is nil")
+	}
+	if v := reflect.ValueOf(primary); v.Kind() != reflect.Pointer || v.IsNil() {
+		return nil, fmt.Errorf("crsync: New: the primary object is %#v; pass what For gets, such as &v1.App{}", primary)
+	}
+	kind, err := apiutil.GVKForObject(primary, mgr.GetScheme())
+	if err != nil {
+		return nil, fmt.Errorf("crsync: New: find kind of %T: %w", primary, err)
+	}
+
+	policyOptions := opts.Policy
+	policyOptions.Observe = observeWith(opts.Policy.Observe)
+	policy, err := update.NewPolicy[reconcile.Request](policyOptions)
+	if err != nil {
+		err = fmt.Errorf("crsync: Options.Policy: %w", err)
+	}
+	if err := errors.Join(opts.validate(), err); err != nil {
+		return nil, err
+	}
+
+	c := &Controller{manager: mgr, primary: primary.DeepCopyObject().(client.Object), kind: kind, opts: opts, policy: policy}
+	c.setName(strings.ToLower(kind.Kind))
+	return c, nil
+}
+
+// Policy returns the Policy that acts on each result, for [update.Policy.Failing].
+func (c *Controller) Policy() *update.Policy[reconcile.Request] { return c.policy }
+
+// Options returns own with NewQueue and LogConstructor set, for the builder's
+// WithOptions. A LogConstructor must be in own: the builder's WithLogConstructor
+// would replace this one, and repeated errors would be logged again.
+//
+// own.RateLimiter is the queue's limiter; nil means that of [queue.New]. An event
+// cancels a key's pending delay only where controller-runtime would have used its
+// priority queue, which does the same.
+//
+// Options panics if own.NewQueue is set, or if it is called twice.
+func (c *Controller) Options(own controller.Options) controller.Options {
+	if own.NewQueue != nil {
+		panic("crsync: Controller.Options: NewQueue is set; leave it unset, and configure the queue with Options.Queue")
+	}
+	if c.optionsTaken.Swap(true) {
+		panic("crsync: Controller.Options: called twice; call New once for each controller")
+	}
+
+	// NewQueue is handed a default in place of a nil limiter, so this one is kept.
+	limiter, config := own.RateLimiter, c.opts.Queue
+	config.DropTimers = config.DropTimers || c.stockUsesPriorityQueue(own)
+	own.NewQueue = func(name string, _ workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
+		c.setName(name)
+		config.Name = name
+		q := newRequestQueue(limiter, config, c.opts.Group, c.opts.Window, c.canWait)
+		c.queue.Store(q)
+		return q
+	}
+
+	newLogger := own.LogConstructor
+	if newLogger == nil {
+		newLogger = c.builderLogger
+	}
+	own.LogConstructor = func(request *reconcile.Request) logr.Logger {
+		if request == nil {
+			return newLogger(nil)
+		}
+		return withoutErrors(newLogger(request), isUnreported)
+	}
+	return own
+}
+
+func (c *Controller) stockUsesPriorityQueue(own controller.Options) bool {
+	for _, setting := range []*bool{own.UsePriorityQueue, c.manager.GetControllerOptions().UsePriorityQueue} {
+		if setting != nil {
+			return *setting
+		}
+	}
+	// It became the default in v0.23, the release that added this field.
+	_, isDefault := reflect.TypeFor[reconcile.Result]().FieldByName("Priority")
+	return isDefault
+}
+
+// setName is first given the builder's default name, and then the real one, which
+// only NewQueue is told.
+func (c *Controller) setName(name string) {
+	logger := c.manager.GetLogger().WithValues("controller", name, "controllerGroup", c.kind.Group, "controllerKind", c.kind.Kind)
+	c.logger.Store(&logger)
+}
+
+// builderLogger has the fields of the builder's own LogConstructor, which the
+// builder leaves out once the options have one.
+func (c *Controller) builderLogger(request *reconcile.Request) logr.Logger {
+	logger := *c.logger.Load()
+	if request == nil {
+		return logger
+	}
+	return logger.WithValues(c.kind.Kind, klog.KRef(request.Namespace, request.Name), "namespace", request.Namespace, "name", request.Name)
+}
+
+// canWait reports whether a key of the initial list may be spread. One with no
+// object may stand for leftovers that the reconciler cleans up, so it may not.
+func (c *Controller) canWait(request reconcile.Request) bool {
+	obj := c.cachedPrimary(request)
+	if obj == nil || obj.GetDeletionTimestamp() != nil {
+		return false
+	}
+	if c.opts.Settled != nil {
+		return c.opts.Settled(obj)
+	}
+	return queue.Settled(obj)
+}
+
+// cachedPrimary returns nil if the cache cannot show the object at once. The
+// result shares memory with the cache.
+func (c *Controller) cachedPrimary(request reconcile.Request) client.Object {
+	// The cache uses a context only to wait for its first list.
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	obj := c.primary.DeepCopyObject().(client.Object)
+	if c.manager.GetCache().Get(ended, request.NamespacedName, obj, client.UnsafeDisableDeepCopy) != nil {
+		return nil
+	}
+	return obj
+}

@@ -1,0 +1,190 @@
+package crsync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+	"github.com/ctrlsync/ctrlsync/queue"
+)
+
+// managedInformer is an informer of the manager's cache. That has one for each
+// kind, form and namespace, and starts and stops each by itself, so each gets a
+// Factory of its own.
+type managedInformer struct {
+	cache.SharedIndexInformer
+	caches  *Caches
+	kind    schema.GroupVersionKind
+	factory *informer.Factory          // factory is nil if the user's NewInformer has made it.
+	scope   atomic.Pointer[watchScope] // scope is nil until its first request.
+
+	mu                sync.Mutex
+	listErr, watchErr error // These are from the latest call of each sort.
+	ended             bool
+	errAtEnd          error
+
+	trackMu sync.Mutex // trackMu is held while a handler is added, which waits for the informer.
+	writes  map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]
+}
+
+type newInformerFunc = func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
+
+func (c *Caches) newInformer(
+	own newInformerFunc, scheme *runtime.Scheme,
+	lw cache.ListerWatcher, example runtime.Object, period time.Duration, indexers cache.Indexers,
+) (*managedInformer, error) {
+	kind, err := apiutil.GVKForObject(example, scheme)
+	if err != nil {
+		return nil, err
+	}
+	m := &managedInformer{caches: c, kind: kind, writes: map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{}}
+	lw = m.observed(cache.ToListerWatcherWithContext(lw))
+
+	resync := c.opts.Resync
+	if resync.Default == 0 && period > 0 {
+		resync.Default = max(period, time.Second) // client-go raises a shorter one too.
+	}
+	period = resync.Period(kind.GroupKind())
+	if own != nil {
+		m.SharedIndexInformer = own(lw, example, period, indexers)
+		return m, nil
+	}
+
+	m.factory, err = informer.NewFactory(runtime.NewScheme(), informer.Options{Resync: informer.Resync{Default: period}, PageSize: c.opts.PageSize})
+	if err != nil {
+		return nil, err
+	}
+	example = example.DeepCopyObject()
+	example.GetObjectKind().SetGroupVersionKind(kind)
+	if m.SharedIndexInformer, err = informer.ForListWatch(m.factory, lw, example); err != nil {
+		return nil, err
+	}
+	indexers = maps.Clone(indexers)
+	delete(indexers, cache.NamespaceIndex) // A Factory's informers have that one.
+	return m, m.AddIndexers(indexers)
+}
+
+type informerKey struct{}
+
+// observed names the informer in the context of each call, for listTransport, and
+// notes how the call ends.
+func (m *managedInformer) observed(lw cache.ListerWatcherWithContext) *cache.ListWatch {
+	note := func(ctx context.Context, latest *error, err error) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if ctx.Err() == nil {
+			*latest = err
+		}
+	}
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			list, err := lw.ListWithContext(context.WithValue(ctx, informerKey{}, m), opts)
+			note(ctx, &m.listErr, err)
+			return list, err
+		},
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			w, err := lw.WatchWithContext(context.WithValue(ctx, informerKey{}, m), opts)
+			switch {
+			case opts.SendInitialEvents == nil:
+				note(ctx, &m.watchErr, err)
+			case err == nil: // A streamed list that fails is followed by a plain one.
+				note(ctx, &m.listErr, nil)
+				note(ctx, &m.watchErr, nil)
+			}
+			return w, err
+		},
+	}
+}
+
+// SetTransform is called by the manager's cache for every informer, even with nil.
+// The kind is set on both sides of transform, which may read it or drop it.
+func (m *managedInformer) SetTransform(transform cache.TransformFunc) error {
+	return m.SharedIndexInformer.SetTransform(informer.Chain(m.setKind, transform, m.setKind))
+}
+
+func (m *managedInformer) setKind(item any) (any, error) {
+	if obj, ok := item.(runtime.Object); ok && obj.GetObjectKind().GroupVersionKind().Empty() {
+		obj.GetObjectKind().SetGroupVersionKind(m.kind)
+	}
+	return item, nil
+}
+
+func (m *managedInformer) Run(stop <-chan struct{}) { m.RunWithContext(wait.ContextForChannel(stop)) }
+
+func (m *managedInformer) RunWithContext(ctx context.Context) {
+	m.caches.register(m)
+	if m.factory == nil {
+		m.SharedIndexInformer.RunWithContext(ctx)
+	} else {
+		// The Factory outlives ctx for a moment: once stopped, it calls every kind unhealthy.
+		m.factory.Start(context.WithoutCancel(ctx))
+		defer m.factory.Shutdown()
+		<-ctx.Done()
+	}
+	m.caches.noteEnd(m)
+	err := m.check()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ended, m.errAtEnd = true, err
+}
+
+// check says why the informer is out of date or, once it has ended, why it was.
+func (m *managedInformer) check() error {
+	var err error
+	if m.factory != nil {
+		err = m.factory.Check()
+	} else if !m.HasSynced() {
+		err = fmt.Errorf("%s: not synced", kindName(m.kind))
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	cause := errors.Join(m.listErr, m.watchErr)
+	switch {
+	case m.ended:
+		return m.errAtEnd
+	case m.factory == nil && cause != nil:
+		return fmt.Errorf("%s: cannot list or watch: %w", kindName(m.kind), cause)
+	}
+	return err
+}
+
+// isRefused reports an informer that has never been able to list, and may never
+// be. It has no stale object to show, and its first list will have the write.
+func (m *managedInformer) isRefused() bool {
+	m.mu.Lock()
+	failed := m.listErr != nil
+	m.mu.Unlock()
+	return failed && !m.HasSynced()
+}
+
+// writesOf returns nil if the informer has stopped.
+func (m *managedInformer) writesOf(q *queue.Queue[reconcile.Request]) *queue.Writes[reconcile.Request] {
+	m.trackMu.Lock()
+	defer m.trackMu.Unlock()
+	if m.writes[q] == nil {
+		m.writes[q], _ = q.Track(m) // It fails only for a stopped informer, which holds nothing.
+	}
+	return m.writes[q]
+}
+
+// cached returns nil if the store has no such object.
+func (m *managedInformer) cached(name cache.ObjectName) metav1.Object {
+	item, _, _ := m.GetStore().GetByKey(name.String()) // An informer's store never fails.
+	obj, _ := item.(metav1.Object)
+	return obj
+}

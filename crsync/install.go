@@ -1,0 +1,187 @@
+package crsync
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/ctrlsync/ctrlsync/informer"
+)
+
+// CacheOptions configures [Install]. The zero value lists as controller-runtime
+// does, and keeps its resync periods.
+type CacheOptions struct {
+	_ struct{}
+
+	// Resync gives kinds their own periods. A kind that it gives none keeps the
+	// manager's SyncPeriod; an entry of zero in Kinds turns that kind's off.
+	Resync informer.Resync
+
+	// PageSize is [informer.Options.PageSize]. It is refused beside a NewInformer
+	// of your own.
+	PageSize int64
+}
+
+// Caches is the state of one manager's informers. [Install] makes it. It is safe
+// for concurrent use.
+type Caches struct {
+	opts   CacheOptions
+	logger logr.Logger
+
+	mu        sync.Mutex
+	state     cacheState
+	informers []*managedInformer             // informers holds those that run, or ran until the manager stopped.
+	written   sets.Set[schema.GroupResource] // written holds each resource that the client has tried to write.
+	missing   map[string]missingKind         // missing is keyed by the name of the kind.
+	stopping  <-chan struct{}                // stopping is closed when the manager tells its cache to stop.
+	stoppedAt time.Time
+}
+
+// Install changes options so that the manager's cache and client work together.
+// Call it last before the manager is made, since it wraps the NewCache, NewClient
+// and NewInformer that are set by then. Those must pass on the options that they
+// are given.
+//
+// A write through the manager's client, with the context of a wrapped reconcile,
+// then keeps that request from running again until the cache shows it; see
+// [queue.Queue.Track]. No call waits, and no write starts an informer. A write
+// that no informer will show, such as a dry run, holds nothing.
+//
+// Cached objects also have their apiVersion and kind, in predicates and handlers
+// too.
+func Install(options *manager.Options, opts CacheOptions) (*Caches, error) {
+	if options == nil {
+		return nil, errors.New("crsync: Install: the manager's options are nil")
+	}
+	if opts.PageSize != 0 && options.Cache.NewInformer != nil {
+		return nil, fmt.Errorf("crsync: CacheOptions.PageSize is %d, but Cache.NewInformer makes the informers; leave one of them unset", opts.PageSize)
+	}
+	// The Factory is made only for its checks, which need the whole scheme.
+	if _, err := informer.NewFactory(cmp.Or(options.Scheme, scheme.Scheme), informer.Options{Resync: opts.Resync, PageSize: opts.PageSize}); err != nil {
+		return nil, fmt.Errorf("crsync: CacheOptions: %w", err)
+	}
+	opts.Resync.Kinds = maps.Clone(opts.Resync.Kinds)
+	c := &Caches{opts: opts, written: sets.Set[schema.GroupResource]{}, missing: map[string]missingKind{}}
+
+	newCache, newClient, logger := options.NewCache, options.NewClient, options.Logger
+	if newCache == nil {
+		newCache = cache.New
+	}
+	if newClient == nil {
+		newClient = client.New
+	}
+	if logger.GetSink() == nil {
+		logger = log.Log
+	}
+	c.logger = logger.WithName("crsync")
+	options.NewCache = func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
+		return c.newCache(newCache, config, opts)
+	}
+	options.NewClient = func(config *rest.Config, opts client.Options) (client.Client, error) {
+		return c.newClient(newClient, config, opts)
+	}
+	return c, nil
+}
+
+func (c *Caches) newCache(newCache cache.NewCacheFunc, config *rest.Config, opts cache.Options) (cache.Cache, error) {
+	if c.opts.PageSize != 0 && opts.NewInformer != nil {
+		return nil, errors.New("crsync: Cache.NewInformer was set after Install, and CacheOptions.PageSize cannot work with it")
+	}
+	if !c.move(installed, made) {
+		return nil, errors.New("crsync: these options have made a manager already; call Install on fresh options for each")
+	}
+	api, err := newAPIEndpoint(config, opts.HTTPClient)
+	if err != nil {
+		return nil, err
+	}
+	opts.HTTPClient = api.clientWith(&listTransport{api: api, caches: c})
+	own := opts.NewInformer
+	opts.NewInformer = func(lw toolscache.ListerWatcher, example runtime.Object, period time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		inf, err := c.newInformer(own, opts.Scheme, lw, example, period, indexers)
+		if err != nil {
+			// The hook has no error result, and controller-runtime has checked all that could fail.
+			panic(fmt.Sprintf("crsync: make informer for %T: %v", example, err))
+		}
+		return inf
+	}
+	inner, err := newCache(config, opts)
+	if err != nil {
+		c.move(made, installed)
+		return nil, err
+	}
+	return &checkedCache{Cache: inner, caches: c, scheme: opts.Scheme}, nil
+}
+
+func (c *Caches) newClient(newClient client.NewClientFunc, config *rest.Config, opts client.Options) (client.Client, error) {
+	api, err := newAPIEndpoint(config, opts.HTTPClient)
+	if err != nil {
+		return nil, err
+	}
+	opts.HTTPClient = api.clientWith(&writeTransport{api: api, caches: c, scheme: opts.Scheme})
+	return newClient(config, opts)
+}
+
+func (c *Caches) register(inf *managedInformer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.informers = append(c.informers, inf)
+	delete(c.missing, kindName(inf.kind))
+}
+
+// noteEnd forgets an informer that RemoveInformer has ended. One that ends with the
+// manager stays, for Check.
+func (c *Caches) noteEnd(inf *managedInformer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	select {
+	case <-c.stopping:
+	default:
+		c.informers = slices.DeleteFunc(c.informers, func(other *managedInformer) bool { return other == inf })
+	}
+}
+
+// An informer must show every write that ended before its first list. Either the
+// write finds the informer and waits for it, or the informer finds the resource
+// written and asks for a list that cannot be stale. Both look under c.mu, and a
+// write is noted before it is sent, so one of the two always happens.
+
+func (c *Caches) noteWrite(resource schema.GroupResource) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.written.Insert(resource)
+}
+
+// noteList learns what an informer watches, and reports whether that is written.
+func (c *Caches) noteList(inf *managedInformer, watched *watchScope) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	inf.scope.CompareAndSwap(nil, watched)
+	return c.written.Has(watched.resource)
+}
+
+// informersFor returns the informers that might show a write to target.
+func (c *Caches) informersFor(target apiPath) []*managedInformer {
+	c.mu.Lock()
+	informers := slices.DeleteFunc(slices.Clone(c.informers), func(inf *managedInformer) bool {
+		scope := inf.scope.Load()
+		return scope == nil || !scope.covers(target)
+	})
+	c.mu.Unlock()
+	return slices.DeleteFunc(informers, (*managedInformer).isRefused)
+}

@@ -1,0 +1,106 @@
+package crsync
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/selection"
+)
+
+// listTransport carries the requests of the manager's informers. NewInformer is
+// not told an informer's namespace or selectors, and working them out again from
+// cache.Options would have to follow each release's defaulting. A request has them.
+type listTransport struct {
+	api    apiEndpoint
+	caches *Caches
+}
+
+func (t *listTransport) WrappedRoundTripper() http.RoundTripper { return t.api.transport() }
+
+func (t *listTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	inf, fromInformer := request.Context().Value(informerKey{}).(*managedInformer)
+	path, ok := t.api.parsePath(request)
+	if !fromInformer || !ok {
+		return t.api.transport().RoundTrip(request)
+	}
+	query := request.URL.Query()
+	labelSelector, labelErr := labels.Parse(query.Get("labelSelector"))
+	fieldSelector, fieldErr := fields.ParseSelector(query.Get("fieldSelector"))
+	if labelErr != nil || fieldErr != nil {
+		return t.api.transport().RoundTrip(request) // The server will refuse it, and say why.
+	}
+
+	written := t.caches.noteList(inf, &watchScope{path.resource, path.namespace, labelSelector, fieldSelector})
+	if written && query.Get("resourceVersion") == "0" && !query.Has("watch") {
+		// Version 0 allows an answer from any time, also from before the write.
+		query.Del("resourceVersion")
+		request = request.Clone(request.Context())
+		request.URL.RawQuery = query.Encode()
+	}
+	return t.api.transport().RoundTrip(request)
+}
+
+// watchScope is the objects that one informer watches.
+type watchScope struct {
+	resource  schema.GroupResource
+	namespace string // namespace is empty for all of them.
+	labels    labels.Selector
+	fields    fields.Selector
+}
+
+func (s *watchScope) covers(target apiPath) bool {
+	return s.resource == target.resource && (s.namespace == "" || s.namespace == target.namespace)
+}
+
+// membership says whether an object matches an informer's selectors.
+type membership uint8
+
+const (
+	outside   membership = iota
+	undecided            // The reply lacks a part that a selector reads.
+	inside
+)
+
+// replyDetail is how much of an object a reply has.
+type replyDetail uint8
+
+const (
+	identityOnly replyDetail = iota // a Scale
+	metadataOnly
+	wholeObject
+)
+
+func (s *watchScope) membershipOf(obj *unstructured.Unstructured, detail replyDetail) membership {
+	result := inside
+	switch {
+	case s.labels.Empty():
+	case detail == identityOnly:
+		result = undecided
+	case !s.labels.Matches(labels.Set(obj.GetLabels())):
+		return outside
+	}
+	for _, term := range s.fields.Requirements() {
+		switch {
+		case detail != wholeObject && !strings.HasPrefix(term.Field, "metadata."):
+			result = undecided
+		case fieldEquals(obj, term.Field, term.Value) == (term.Operator == selection.NotEquals):
+			return outside
+		}
+	}
+	return result
+}
+
+// fieldEquals takes a selector's field for a path in the object, as nearly all are.
+func fieldEquals(obj *unstructured.Unstructured, field, want string) bool {
+	value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(field, ".")...)
+	if value == nil {
+		// A field that is left out has the zero value of its type.
+		return want == "" || want == "false" || want == "0"
+	}
+	return fmt.Sprint(value) == want
+}
