@@ -1,18 +1,22 @@
-NESTED := internal/e2e examples/controller-runtime
+NESTED := crsync internal/e2e examples/controller-runtime
 
 # The client-go releases that "make test-versions" tries, besides go.mod's own.
 VERSIONS ?= v0.35.12 v0.36.6 v0.37.2 v0.38.0
+# The controller-runtime releases on which it tries crsync, besides that go.mod's own.
+CR_VERSIONS ?= v0.23.3 v0.24.1 v0.25.3
 
-.PHONY: help test race lint e2e faults-long bench fuzz test-versions test-install generate check-generated api check-api tidy
+.PHONY: help test race lint e2e faults-long bench fuzz test-versions test-install generate check-generated api check-api pin check-pin tidy
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
 
 test: ## Run the unit tests, which need only Go
 	go test ./...
+	cd crsync && go test ./...
 
 race: ## Run them under the race detector
 	go test -race ./...
+	cd crsync && go test -race ./...
 
 lint: ## Run go vet and golangci-lint on every module
 	lint=$$(.ci/tool golangci-lint) && for dir in . $(NESTED); do \
@@ -35,8 +39,8 @@ fuzz: ## Run each fuzz target for FUZZTIME
 	grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' schemadefaults | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) ./$$(dirname $$file) || exit; done
 
-test-versions: ## Run the unit tests on newer client-go releases; VERSIONS=...
-	.ci/test-version $(VERSIONS)
+test-versions: ## Run the unit tests on newer releases; VERSIONS=... CR_VERSIONS=...
+	.ci/test-version $(VERSIONS) $(addprefix controller-runtime@,$(CR_VERSIONS))
 
 test-install: ## Check go install and go get from a git URL
 	.ci/test-install
@@ -53,6 +57,13 @@ api: ## Record compatible additions to the exported API
 
 check-api: ## Fail if the exported API differs from the record
 	.ci/api check
+
+COMMIT ?= main
+pin: ## Make crsync require the root module at COMMIT, which must be on main
+	.ci/pin set $(COMMIT)
+
+check-pin: ## Fail if crsync requires a commit that is not an ancestor of HEAD
+	.ci/pin check
 
 tidy: ## Tidy every go.mod
 	for dir in . $(NESTED); do (cd $$dir && go mod tidy) || exit; done
