@@ -33,7 +33,7 @@ func stripObject(crd runtime.Object, opts Options) ([]Finding, error) {
 		return nil, errors.New("want a pointer to a " + crdKind + ", and not a nil one")
 	}
 	content := pointer
-	kind := pointer.Type().Elem().Name() // typed clients leave TypeMeta empty
+	kind := pointer.Type().Elem().Name() // Typed clients leave TypeMeta empty.
 	if claimed := crd.GetObjectKind().GroupVersionKind().Kind; claimed != "" {
 		kind = claimed
 	}
@@ -79,7 +79,7 @@ func without(v reflect.Value, keys []string) (reflect.Value, error) {
 		return reflect.Value{}, nil
 	}
 	result := reflect.New(v.Type()).Elem()
-	var child reflect.Value // the part of result to replace
+	var child reflect.Value // This is the part of result to replace.
 	rest := keys[1:]
 	switch v.Kind() { //nolint:exhaustive // other kinds hold nothing
 	case reflect.Interface:

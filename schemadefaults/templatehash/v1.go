@@ -28,16 +28,16 @@ const (
 var errTooDeep = errors.New("it refers to itself, or is nested more than 1000 levels deep")
 
 func canonicalV1(template any) (string, error) {
-	text, err := untyped(reflect.ValueOf(template), 0)
+	text, err := encodeUntyped(reflect.ValueOf(template), 0)
 	if err == nil && text == null {
 		err = errors.New("the template is nil")
 	}
 	return text, err
 }
 
-// untyped encodes the content of an interface. With no type to say that a list
+// encodeUntyped encodes the content of an interface. With no type to say that a list
 // or map belongs here, a nil one is null, as it would be in JSON.
-func untyped(v reflect.Value, depth int) (string, error) {
+func encodeUntyped(v reflect.Value, depth int) (string, error) {
 	if !v.IsValid() || (v.Kind() == reflect.Map || v.Kind() == reflect.Slice) && v.IsNil() {
 		return null, nil
 	}
@@ -53,7 +53,7 @@ func encode(v reflect.Value, depth int) (string, error) {
 	}
 	switch kind := v.Kind(); {
 	case kind == reflect.Interface:
-		return untyped(v.Elem(), depth-1)
+		return encodeUntyped(v.Elem(), depth-1)
 	case kind == reflect.Pointer && v.IsNil():
 		return null, nil
 	case kind == reflect.Pointer:
@@ -110,7 +110,7 @@ func encodeMarshaler(v reflect.Value, depth int) (string, error) {
 	if err := decoder.Decode(&decoded); err != nil {
 		return "", err
 	}
-	return untyped(reflect.ValueOf(decoded), depth)
+	return encodeUntyped(reflect.ValueOf(decoded), depth)
 }
 
 func encodeList(v reflect.Value, depth int) (string, error) {
@@ -118,7 +118,7 @@ func encodeList(v reflect.Value, depth int) (string, error) {
 	for i := range items {
 		var err error
 		if items[i], err = encode(v.Index(i), depth); err != nil {
-			return "", within(strconv.Itoa(i), err)
+			return "", errorAt(strconv.Itoa(i), err)
 		}
 	}
 	return "[" + strings.Join(items, ",") + "]", nil
@@ -133,13 +133,13 @@ func encodeMap(v reflect.Value, depth int) (string, error) {
 		}
 		text, err := encode(value, depth)
 		if err != nil {
-			return "", within(name, err)
+			return "", errorAt(name, err)
 		}
 		if text != null || value.Kind() != reflect.Interface {
 			members[name] = text
 		}
 	}
-	return object(members), nil
+	return joinMembers(members), nil
 }
 
 func keyName(key reflect.Value) (string, error) {
@@ -170,13 +170,13 @@ func encodeStruct(v reflect.Value, depth int) (string, error) {
 		}
 		text, err := encode(field, depth)
 		if err != nil {
-			return "", within(name, err)
+			return "", errorAt(name, err)
 		}
 		if !isUnset(field.Type(), text) {
 			members[name] = text
 		}
 	}
-	return object(members), nil
+	return joinMembers(members), nil
 }
 
 // isUnset finds the fields that say nothing although their memory is not all
@@ -190,7 +190,7 @@ func isUnset(t reflect.Type, text string) bool {
 	case t == reflect.TypeFor[resource.Quantity]():
 		return text == `"0"`
 	case text == "{}" || text == "[]" || text == `""`:
-		return !encodesItself(t) // {} in a RawExtension is what the user wrote
+		return !encodesItself(t) // A {} in a RawExtension is what the user wrote.
 	}
 	return false
 }
@@ -238,7 +238,7 @@ func jsonFields(v reflect.Value) (map[string]reflect.Value, error) {
 	return fields, nil
 }
 
-func object(members map[string]string) string {
+func joinMembers(members map[string]string) string {
 	pairs := slices.Sorted(maps.Keys(members))
 	for i, name := range pairs {
 		pairs[i] = quote(name) + ":" + members[name]
@@ -279,10 +279,10 @@ func decimal(number string) (string, error) {
 	return text, nil
 }
 
-// within adds a step to the place that err names.
-func within(step string, err error) error {
+// errorAt adds a step to the place that err names.
+func errorAt(step string, err error) error {
 	if errors.Is(err, errTooDeep) {
-		return err // the place would be a thousand steps
+		return err // The place would be a thousand steps long.
 	}
 	return fmt.Errorf("%s: %w", step, err)
 }

@@ -38,16 +38,16 @@ func (c CRD) Root(version string) *Schema {
 
 // Version is a schema and the API versions that it serves.
 type Version struct {
-	Names         []string // several only for the common schema of a v1beta1 CRD
+	Names         []string // Only the common schema of a v1beta1 CRD has several.
 	Root          *Schema
-	ReplicasPaths []string // the specReplicasPath of each scale subresource
-	Keys          []string // the keys and indexes that lead from the CRD to Root
+	ReplicasPaths []string // Each is the specReplicasPath of a scale subresource.
+	Keys          []string // These keys and indexes lead from the CRD to Root.
 }
 
 // Find returns the CRDs in doc, those inside lists included. It leaves out
 // those that name no version, which are patches.
 func Find(doc *manifest.Document) ([]CRD, error) {
-	r := reader{lenient: doc.Templated}
+	r := reader{templated: doc.Templated}
 	for _, root := range doc.Roots {
 		r.object(root, false)
 	}
@@ -76,13 +76,13 @@ func Read(node *manifest.Node) ([]CRD, error) {
 }
 
 type reader struct {
-	lenient bool // in a template, a directive can stand for any value
-	crds    []CRD
-	err     error // the first
+	templated bool // A directive can stand for any value, so nothing in a template is an error.
+	crds      []CRD
+	err       error // Only the first error is kept.
 }
 
 func (r *reader) fail(at *manifest.Node, format string, args ...any) {
-	if r.err == nil && !r.lenient {
+	if r.err == nil && !r.templated {
 		r.err = manifest.Errorf(at.Line, format, args...)
 	}
 }

@@ -10,11 +10,11 @@ import (
 // the values of a map.
 type Schema struct {
 	Node     *manifest.Node
-	Parent   *Schema // nil at the root
-	Step     Step    // from Parent to here
+	Parent   *Schema // It is nil at the root.
+	Step     Step    // It leads from Parent to here.
 	Children []*Schema
 
-	index map[Step]*Schema // built on demand, for wide schemas
+	index map[Step]*Schema // Child builds it for a schema with many children.
 }
 
 // Child returns the schema one step down, or nil. s may be nil.

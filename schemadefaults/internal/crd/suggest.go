@@ -8,7 +8,7 @@ import (
 // Miss tells why a path is not in a schema.
 type Miss struct {
 	Text     string
-	distance int // from the path to the nearest one that exists
+	distance int // This is the number of edits from the path to the nearest one that exists.
 }
 
 // Closer reports whether m explains more than other, which may be zero.
@@ -48,7 +48,7 @@ func (s *Schema) nearest(step Step) (*Schema, int) {
 		if !step.isField {
 			return s.Children[0], 1
 		}
-		found, cost := s.Children[0].nearest(step) // the [] or {} was left out
+		found, cost := s.Children[0].nearest(step) // The [] or {} was left out.
 		return found, cost + 1
 	}
 	best, least := s, len(step.name)

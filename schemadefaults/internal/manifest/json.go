@@ -81,7 +81,7 @@ func (r *jsonReader) value(depth int) (*Node, error) {
 	case '{':
 		node.Kind = Map
 		err = r.entries(node, depth)
-		node.Entries = lastWins(node.Entries)
+		node.Entries = dropOverridden(node.Entries)
 	case '[':
 		node.Kind = List
 		err = r.entries(node, depth)
@@ -128,7 +128,7 @@ func (r *jsonReader) entries(node *Node, depth int) (err error) {
 			return err
 		}
 		if entry.Key == DefaultKey {
-			entry.Site = &Site{span: span{start, r.at}, flow: true, first: len(node.Entries) == 0, previousEnd: previousEnd}
+			entry.Site = &Site{span: span{start, r.at}, inBraces: true, isFirst: len(node.Entries) == 0, previousEnd: previousEnd}
 		}
 		node.Entries = append(node.Entries, entry)
 	}

@@ -24,10 +24,13 @@ func Errorf(line int32, format string, args ...any) error {
 
 // Document is the text between two "---" lines.
 type Document struct {
-	Roots     []*Node // several, in a stream of JSON values
-	Templated bool    // it holds Helm directives, and so may be incomplete
+	// Roots holds one value, or several for a stream of JSON values.
+	Roots []*Node
 
-	text    []byte // with any directives masked; offsets are those of the source
+	// Templated is set if the text holds Helm directives, and so may be incomplete.
+	Templated bool
+
+	text    []byte // Any directives are masked, which moves no offset.
 	aliases []alias
 	removed map[*Site]bool
 }
@@ -67,8 +70,8 @@ func Rewrite(src []byte, visit func(*Document) error) ([]byte, error) {
 		out = append(out, text[copied:part.start]...)
 		copied = part.end
 		start := len(out)
-		out = splice(out, source, doc.edits())
-		if !doc.matches(out[start:], line) {
+		out = applyEdits(out, source, doc.edits())
+		if !doc.verifyRemoval(out[start:], line) {
 			return nil, Errorf(line, "removing the defaults would change something else in this document; indent it as controller-gen does")
 		}
 	}
@@ -78,10 +81,10 @@ func Rewrite(src []byte, visit func(*Document) error) ([]byte, error) {
 	return encode(append(out, text[copied:]...)), nil
 }
 
-// matches reports whether result parses to d less its removed defaults. It
+// verifyRemoval reports whether result parses to d less its removed defaults. It
 // compares digests and empties d, because two trees at once would set the peak
 // of memory use.
-func (d *Document) matches(result []byte, line int32) bool {
+func (d *Document) verifyRemoval(result []byte, line int32) bool {
 	seed := maphash.MakeSeed()
 	want := digest(seed, d.Roots, d.removed)
 	*d = Document{}
@@ -120,12 +123,13 @@ func isSeparator(line []byte) bool {
 	}
 	rest = bytes.TrimSpace(rest)
 	if bytes.IndexByte(rest, '\r') >= 0 {
-		return false // lines end in a bare CR, so this is many of them
+		return false // Lines end in a bare CR, so this is many of them.
 	}
 	return !found || len(rest) == 0 || rest[0] == '#'
 }
 
-// parse reads text, which starts at line, in the first syntax that fits.
+// parse reads text, which starts at line, in the first syntax that fits: JSON, YAML,
+// or a Helm template of YAML. If none does, the error is that of the likeliest.
 func parse(text []byte, line int32) (*Document, error) {
 	var jsonErr error
 	if body, found := bytes.CutPrefix(bytes.TrimSpace(text), []byte("{")); found && bytes.HasPrefix(bytes.TrimSpace(body), []byte(`"`)) {
@@ -155,5 +159,5 @@ func parse(text []byte, line int32) (*Document, error) {
 	if jsonErr != nil {
 		return nil, jsonErr
 	}
-	return nil, locate(err)
+	return nil, withFaultyLine(err)
 }

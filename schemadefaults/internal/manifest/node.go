@@ -32,15 +32,15 @@ func (k Kind) String() string {
 type Node struct {
 	Kind    Kind
 	Line    int32
-	Text    string  // of a scalar
-	Entries []Entry // of a map or a list, in order
+	Text    string  // Only a scalar has text.
+	Entries []Entry // Those of a map or a list are in the order of the text.
 }
 
 // Entry is a key and its value, or an item of a list.
 type Entry struct {
 	Key   string
 	Value *Node
-	Site  *Site // set only for DefaultKey
+	Site  *Site // It is set only for DefaultKey.
 }
 
 // DefaultKey is the only key that can be removed. Locating every key in the
@@ -149,10 +149,10 @@ func number(text string) any {
 	return f
 }
 
-// lastWins drops each entry whose key comes again later. A default that hid
-// another is pinned, because its removal would bring the other to light.
-func lastWins(entries []Entry) []Entry {
-	if !mayRepeat(entries) {
+// dropOverridden drops each entry whose key comes again later. A default that
+// overrides another must stay, because its removal would put the other in force.
+func dropOverridden(entries []Entry) []Entry {
+	if !mayHaveEqualKeys(entries) {
 		return entries
 	}
 	last := make(map[string]int, len(entries))
@@ -165,14 +165,15 @@ func lastWins(entries []Entry) []Entry {
 		case last[entry.Key] == i:
 			kept = append(kept, entry)
 		case winner.Site != entry.Site:
-			winner.Site.pinned = "it overrides another default for the same field"
+			winner.Site.keepReason = "it overrides another default for the same field"
 		}
 	}
 	return kept
 }
 
-// mayRepeat spares the many small maps of a schema an index.
-func mayRepeat(entries []Entry) bool {
+// mayHaveEqualKeys compares the keys of a small map in pairs. Most maps of a schema
+// are small, and that is cheaper than the index which dropOverridden builds.
+func mayHaveEqualKeys(entries []Entry) bool {
 	if len(entries) > 48 {
 		return true
 	}
@@ -196,7 +197,7 @@ func digest(seed maphash.Seed, roots []*Node, removed map[*Site]bool) uint64 {
 	hash.SetSeed(seed)
 	var write func(key string, n *Node)
 	write = func(key string, n *Node) {
-		_ = hash.WriteByte('(') // it never fails
+		_ = hash.WriteByte('(') // Writing to a hash never fails.
 		maphash.WriteComparable(&hash, atom{n.Kind, key, n.Text})
 		for _, entry := range n.Entries {
 			if entry.Site == nil || !removed[entry.Site] {

@@ -12,16 +12,16 @@ import (
 // syntaxError is an error of the YAML parser, not yet tied to its line.
 type syntaxError struct {
 	cause     error
-	read      []byte // what the parser had taken in
+	read      []byte // This is the text that the parser had taken in.
 	firstLine int32
 }
 
 func (e *syntaxError) Error() string { return e.cause.Error() }
 
-// locate turns a syntaxError into an Error. The parser names no line, or the
+// withFaultyLine turns a syntaxError into an Error. The parser names no line, or the
 // one where the enclosing map began, which in a CRD may be thousands away. The
 // line to mend is the last of the shortest text that fails in the same way.
-func locate(err error) error {
+func withFaultyLine(err error) error {
 	var syntax *syntaxError
 	if !errors.As(err, &syntax) {
 		return err
@@ -36,7 +36,7 @@ func locate(err error) error {
 	prefix := regexp.MustCompile(`^yaml: (?:line (\d+): )?`).FindStringSubmatch(message)
 	cause, first := message, 0
 	if prefix != nil {
-		named, _ := strconv.Atoi(prefix[1]) // zero if it names none
+		named, _ := strconv.Atoi(prefix[1]) // It is zero if the message names no line.
 		cause, first = message[len(prefix[0]):], min(max(named-1, 0), last)
 	}
 	if strings.Contains(cause, "exceeded max depth") {

@@ -100,8 +100,8 @@ func skipSpace(text []byte, at int) int {
 	return at
 }
 
-// skipFiller skips white space and comments.
-func skipFiller(text []byte, at int) int {
+// skipSpaceAndComments skips white space and comments.
+func skipSpaceAndComments(text []byte, at int) int {
 	for at = skipSpace(text, at); byteAt(text, at) == '#'; {
 		at = skipSpace(text, lineEnd(text, at))
 	}
@@ -115,6 +115,12 @@ func indentBefore(text []byte, at int) (start int, startsLine bool) {
 		at--
 	}
 	return at, at == 0 || breakWidth(text, at-1) == 1 || breakWidth(text, at-2) == 2 || breakWidth(text, at-3) == 3
+}
+
+// startsLine reports whether only blanks come before an offset on its line.
+func startsLine(text []byte, at int) bool {
+	_, starts := indentBefore(text, at)
+	return starts
 }
 
 // quotedEnd returns the offset after the string whose quote is at an offset.

@@ -12,14 +12,15 @@ import (
 // alias is a reference to an anchor, both as offsets.
 type alias struct{ at, anchor int }
 
-// tree is a Node with its extent once aliases are expanded.
-type tree struct {
+// sizedNode is a Node with the number of values in it and its depth, as they are
+// once aliases are expanded. The limits on aliases are checked against these.
+type sizedNode struct {
 	node         *Node
 	size, height int
 }
 
 type anchor struct {
-	tree
+	sizedNode
 	at int
 }
 
@@ -30,16 +31,16 @@ type yamlReader struct {
 	firstLine        int32
 	directives       directives
 	anchors          map[*yaml.Node]anchor
-	written, aliased int
-	lastBlock        blockScalar // what the latest scalar outside a default was
+	written, aliased int         // These count the values in the text, and those that aliases repeat.
+	lastScalar       blockScalar // It describes the latest scalar outside a default.
 }
 
-func parseYAML(text []byte, line int32, masked directives) (*Document, error) {
+func parseYAML(text []byte, line int32, directives directives) (*Document, error) {
 	r := yamlReader{
-		doc:        &Document{text: text, Templated: len(masked) > 0},
+		doc:        &Document{text: text, Templated: len(directives) > 0},
 		source:     yamlSource{text: text},
 		firstLine:  line,
-		directives: masked,
+		directives: directives,
 		anchors:    map[*yaml.Node]anchor{},
 	}
 	input := bytes.NewReader(text)
@@ -61,42 +62,42 @@ func parseYAML(text []byte, line int32, masked directives) (*Document, error) {
 
 func (r *yamlReader) line(y *yaml.Node) int32 { return r.firstLine + int32(y.Line) - 1 }
 
-func (r *yamlReader) read(y *yaml.Node, depth int) (t tree, err error) {
+func (r *yamlReader) read(y *yaml.Node, depth int) (t sizedNode, err error) {
 	r.written++
 	switch y.Kind {
 	case yaml.AliasNode:
 		return r.alias(y, depth)
 	case yaml.ScalarNode:
-		t = tree{node: r.scalar(y), size: 1 + len(y.Value)/64}
+		t = sizedNode{node: r.scalar(y), size: 1 + len(y.Value)/64}
 	case yaml.MappingNode:
 		t, err = r.mapping(y, depth)
 	case yaml.SequenceNode, yaml.DocumentNode:
 		t, err = r.sequence(y, depth)
 	}
 	if y.Anchor != "" {
-		r.anchors[y] = anchor{tree: t, at: r.source.start(y)}
+		r.anchors[y] = anchor{sizedNode: t, at: r.source.start(y)}
 	}
 	return t, err
 }
 
-func (r *yamlReader) alias(y *yaml.Node, depth int) (tree, error) {
+func (r *yamlReader) alias(y *yaml.Node, depth int) (sizedNode, error) {
 	target, complete := r.anchors[y.Alias]
 	r.aliased += target.size
 	switch {
 	case !complete:
-		return tree{}, Errorf(r.line(y), "the alias *%s is inside its own anchor", y.Value)
+		return sizedNode{}, Errorf(r.line(y), "the alias *%s is inside its own anchor", y.Value)
 	case r.aliased > min(aliasRatio*r.written, maxAliased):
-		return tree{}, Errorf(r.line(y), "runaway aliases: with *%s, they repeat %d values", y.Value, r.aliased)
+		return sizedNode{}, Errorf(r.line(y), "runaway aliases: with *%s, they repeat %d values", y.Value, r.aliased)
 	case depth+target.height-1 > maxDepth:
-		return tree{}, tooDeep(r.line(y))
+		return sizedNode{}, tooDeep(r.line(y))
 	}
 	r.doc.aliases = append(r.doc.aliases, alias{at: r.source.start(y), anchor: target.at})
-	return target.tree, nil
+	return target.sizedNode, nil
 }
 
 func (r *yamlReader) scalar(y *yaml.Node) *Node {
 	node := &Node{Kind: String, Line: r.line(y), Text: r.text(y)}
-	r.lastBlock = r.source.blockScalar(y)
+	r.lastScalar = r.source.blockScalar(y)
 	switch y.Tag {
 	case "!!null":
 		node.Kind, node.Text = Null, ""
@@ -116,25 +117,25 @@ func (r *yamlReader) scalar(y *yaml.Node) *Node {
 }
 
 func (r *yamlReader) text(y *yaml.Node) string {
-	if len(r.directives) > 0 && strings.Contains(y.Value, placeholder) {
+	if len(r.directives) > 0 && strings.Contains(y.Value, maskPrefix) {
 		return r.directives.restore(y.Value, r.source.start(y))
 	}
 	return y.Value
 }
 
-func (r *yamlReader) collection(y *yaml.Node, kind Kind, depth, length int) (tree, error) {
+func (r *yamlReader) collection(y *yaml.Node, kind Kind, depth, length int) (sizedNode, error) {
 	if depth > maxDepth {
-		return tree{}, tooDeep(r.line(y))
+		return sizedNode{}, tooDeep(r.line(y))
 	}
-	return tree{node: &Node{Kind: kind, Line: r.line(y), Entries: make([]Entry, 0, length)}, size: 1, height: 1}, nil
+	return sizedNode{node: &Node{Kind: kind, Line: r.line(y), Entries: make([]Entry, 0, length)}, size: 1, height: 1}, nil
 }
 
-func (t *tree) include(child tree) {
+func (t *sizedNode) include(child sizedNode) {
 	t.size += child.size
 	t.height = max(t.height, child.height+1)
 }
 
-func (r *yamlReader) sequence(y *yaml.Node, depth int) (tree, error) {
+func (r *yamlReader) sequence(y *yaml.Node, depth int) (sizedNode, error) {
 	t, err := r.collection(y, List, depth, len(y.Content))
 	if err != nil {
 		return t, err
@@ -150,13 +151,13 @@ func (r *yamlReader) sequence(y *yaml.Node, depth int) (tree, error) {
 	return t, nil
 }
 
-func (r *yamlReader) mapping(y *yaml.Node, depth int) (tree, error) {
+func (r *yamlReader) mapping(y *yaml.Node, depth int) (sizedNode, error) {
 	t, err := r.collection(y, Map, depth, len(y.Content)/2)
 	if err != nil {
 		return t, err
 	}
 	for i := 0; i < len(y.Content); i += 2 {
-		blockBefore := r.lastBlock
+		scalarBefore := r.lastScalar
 		key, err := r.key(y.Content[i], depth+1)
 		if err != nil {
 			return t, err
@@ -174,12 +175,12 @@ func (r *yamlReader) mapping(y *yaml.Node, depth int) (tree, error) {
 		}
 		entry := Entry{Key: key, Value: child.node}
 		if key == DefaultKey {
-			entry.Site = r.site(y, i, child.node)
-			entry.Site.blockBefore, r.lastBlock = blockBefore, blockBefore
+			entry.Site = r.siteOf(y, i, child.node)
+			entry.Site.scalarBefore, r.lastScalar = scalarBefore, scalarBefore
 		}
 		t.node.Entries = append(t.node.Entries, entry)
 	}
-	t.node.Entries = lastWins(t.node.Entries)
+	t.node.Entries = dropOverridden(t.node.Entries)
 	return t, nil
 }
 
@@ -214,28 +215,28 @@ func merge(into, from *Node) error {
 	return nil
 }
 
-// site locates the entry whose key is mapping.Content[i].
-func (r *yamlReader) site(mapping *yaml.Node, i int, value *Node) *Site {
+// siteOf locates the entry whose key is mapping.Content[i].
+func (r *yamlReader) siteOf(mapping *yaml.Node, i int, value *Node) *Site {
 	text := r.source.text
 	site := &Site{
-		span:  span{r.source.start(mapping.Content[i]), r.source.end(mapping.Content[i+1])},
-		flow:  mapping.Style&yaml.FlowStyle != 0,
-		first: i == 0,
-		only:  len(mapping.Content) == 2,
+		span:     span{r.source.start(mapping.Content[i]), r.source.end(mapping.Content[i+1])},
+		inBraces: mapping.Style&yaml.FlowStyle != 0,
+		isFirst:  i == 0,
+		isOnly:   len(mapping.Content) == 2,
 	}
-	var before byte // what should come before the key
+	var before byte // In braces, this sign should come before the key.
 	switch {
-	case !site.flow:
-	case site.first:
+	case !site.inBraces:
+	case site.isFirst:
 		site.previousEnd, before = r.source.content(mapping)+1, '{'
 	default:
 		site.previousEnd, before = r.source.end(mapping.Content[i-1]), ','
 	}
 	switch {
-	case r.directives.shape(text, site, value):
-		site.pinned = pinnedByHelm
-	case !r.source.isSimpleKey(mapping.Content[i]), !site.flow && !startsLine(text, site.start), site.flow && !site.follows(text, before):
-		site.pinned = `it is not written as "default: value"`
+	case r.directives.mayAffect(text, site, value):
+		site.keepReason = helmKeepReason
+	case !r.source.isSimpleKey(mapping.Content[i]), !site.inBraces && !startsLine(text, site.start), site.inBraces && !site.isDirectlyAfter(text, before):
+		site.keepReason = `it is not written as "default: value"`
 	}
 	return site
 }

@@ -10,7 +10,7 @@ import (
 // starts, as a line and a column in characters.
 type yamlSource struct {
 	text  []byte
-	lines []int32 // where each line starts
+	lines []int32 // These are the offsets at which lines start.
 
 	// The latest position, so that a document on one line is not counted from
 	// its start for every node.
@@ -41,7 +41,7 @@ func (s *yamlSource) start(y *yaml.Node) int {
 // propertiesEnd returns the offset after the anchor and tag of y.
 func (s *yamlSource) propertiesEnd(y *yaml.Node) int {
 	end := s.start(y)
-	for at := end; ; at = skipFiller(s.text, end) {
+	for at := end; ; at = skipSpaceAndComments(s.text, end) {
 		switch c := byteAt(s.text, at); {
 		case c == '&' && y.Anchor != "":
 			end = min(at+1+len(y.Anchor), len(s.text))
@@ -57,7 +57,7 @@ func (s *yamlSource) propertiesEnd(y *yaml.Node) int {
 
 // content returns the offset of the first character of the value of y.
 func (s *yamlSource) content(y *yaml.Node) int {
-	return skipFiller(s.text, s.propertiesEnd(y))
+	return skipSpaceAndComments(s.text, s.propertiesEnd(y))
 }
 
 // end returns the offset after the last character of y.
@@ -79,18 +79,18 @@ func (s *yamlSource) end(y *yaml.Node) int {
 
 func (s *yamlSource) collectionEnd(y *yaml.Node) int {
 	if len(y.Content) == 0 {
-		return min(skipFiller(s.text, s.content(y)+1)+1, len(s.text))
+		return min(skipSpaceAndComments(s.text, s.content(y)+1)+1, len(s.text))
 	}
 	end := s.end(y.Content[len(y.Content)-1])
 	if y.Style&yaml.FlowStyle == 0 {
 		return end
 	}
-	closer := skipFiller(s.text, end)
+	closer := skipSpaceAndComments(s.text, end)
 	for c := byteAt(s.text, closer); c == ',' || c == ':'; c = byteAt(s.text, closer) {
-		closer = skipFiller(s.text, closer+1)
+		closer = skipSpaceAndComments(s.text, closer+1)
 	}
 	if y.Kind == yaml.MappingNode && byteAt(s.text, closer) != '}' {
-		return end // a pair without braces, as in [a: b]
+		return end // This is a pair without braces, as in [a: b].
 	}
 	return min(closer+1, len(s.text))
 }
@@ -118,9 +118,9 @@ func (s *yamlSource) isSimpleKey(key *yaml.Node) bool {
 type blockScalar uint8
 
 const (
-	notBlock     blockScalar = iota
-	block                    // those that are indented further
-	keepingBlock             // empty ones too
+	notBlock               blockScalar = iota // It takes in none.
+	block                                     // It takes in those that are indented further.
+	blockKeepingEmptyLines                    // It takes in empty ones too.
 )
 
 func (s *yamlSource) blockScalar(y *yaml.Node) blockScalar {
@@ -129,7 +129,7 @@ func (s *yamlSource) blockScalar(y *yaml.Node) blockScalar {
 	}
 	// The header is "|" or ">", then a chomping sign and a digit in any order.
 	if at := s.content(y); byteAt(s.text, at+1) == '+' || byteAt(s.text, at+2) == '+' {
-		return keepingBlock
+		return blockKeepingEmptyLines
 	}
 	return block
 }

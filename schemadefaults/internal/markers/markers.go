@@ -31,17 +31,17 @@ type Set struct {
 }
 
 type marker struct {
-	position token.Position
-	misread  bool // controller-gen takes this spelling for "default: true"
-	used     bool
-	problem  string // why it could not be used
+	position  token.Position
+	misread   bool // It is set if controller-gen takes this spelling for "default: true".
+	used      bool
+	whyUnused string // It is empty if no walk has come to the field.
 }
 
 // Select walks the Go type of a CRD's kind and its schema side by side. It
 // returns the marked fields, and those where controller-gen may have written
 // "default: true" for a marker.
 func (s *Set) Select(c crd.CRD, version crd.Version) (marked, misread []*crd.Schema) {
-	w := walker{Set: s, where: c.Name + "/" + version.Names[0]}
+	w := walker{Set: s, crdVersion: c.Name + "/" + version.Names[0]}
 	for _, pkg := range s.packages {
 		if (pkg.group == c.Group || pkg.group == "") && slices.Contains(version.Names, pkg.version) {
 			w.walk(pkg.types[c.Kind], version.Root)
@@ -55,26 +55,27 @@ func (s *Set) Check() error {
 	var errs []error
 	for _, m := range s.markers {
 		if !m.used {
-			errs = append(errs, fmt.Errorf("%s: %s", m.position, cmp.Or(m.problem,
+			errs = append(errs, fmt.Errorf("%s: %s", m.position, cmp.Or(m.whyUnused,
 				"the marked field is in no CRD of the input; one must have the group, version and kind of a type that holds it")))
 		}
 	}
 	return errors.Join(errs...)
 }
 
+// walker collects the marked fields of one version of a CRD.
 type walker struct {
 	*Set
 	marked, misread []*crd.Schema
-	where           string
+	crdVersion      string
 }
 
 // member is a field of a struct or of one that it inlines, or else a whole
 // inlined struct whose source was not loaded.
 type member struct {
-	name     string // in JSON; empty for a whole struct
-	external string // the full name of that struct
+	name     string // This is the JSON name. It is empty for a whole struct.
+	external string // This is the import path and name of a type that was not loaded.
 	goType   goType
-	marks    []*marker // its own, and those of the fields that inline it
+	markers  []*marker // These are its own, and those of the fields that inline it.
 }
 
 func (w *walker) walk(t goType, schema *crd.Schema) {
@@ -93,32 +94,32 @@ func (w *walker) walk(t goType, schema *crd.Schema) {
 		members := w.members(t, schema, nil, nil)
 		for _, m := range members {
 			if m.name != "" {
-				w.field(m, schema)
-			} else if len(m.marks) > 0 {
-				w.inlined(m, members, schema)
+				w.selectField(m, schema)
+			} else if len(m.markers) > 0 {
+				w.selectInlined(m, members, schema)
 			}
 		}
 	}
 }
 
 // members lists the members of the struct t, which the structs in outer inline.
-func (w *walker) members(t goType, schema *crd.Schema, marks []*marker, outer []ast.Expr) []member {
+func (w *walker) members(t goType, schema *crd.Schema, inherited []*marker, outer []ast.Expr) []member {
 	structType, ok := t.expr.(*ast.StructType)
 	if !ok || slices.Contains(outer, t.expr) {
 		return nil
 	}
 	var members []member
 	for _, field := range structType.Fields.List {
-		m := member{goType: goType{expr: field.Type, file: t.file, pkg: t.pkg}, marks: marks}
+		m := member{goType: goType{expr: field.Type, file: t.file, pkg: t.pkg}, markers: inherited}
 		own := w.byField[field]
 		if own != nil {
-			m.marks = append(slices.Clip(marks), own)
+			m.markers = append(slices.Clip(inherited), own)
 		}
 		name, inline := jsonName(field)
 		if name == "-" {
 			continue
 		}
-		holder := schema // controller-gen puts the default of an inlined field here
+		holder := schema // This is where controller-gen puts the default of an inlined field.
 		if !inline {
 			m.name, holder = name, schema.Child(crd.Field(name))
 		}
@@ -127,7 +128,7 @@ func (w *walker) members(t goType, schema *crd.Schema, marks []*marker, outer []
 		}
 		definition, external := w.resolve(m.goType)
 		if m.external = external; inline && external == "" {
-			members = append(members, w.members(definition, schema, m.marks, append(outer, t.expr))...)
+			members = append(members, w.members(definition, schema, m.markers, append(outer, t.expr))...)
 		} else {
 			members = append(members, m)
 		}
@@ -139,7 +140,7 @@ func (w *walker) members(t goType, schema *crd.Schema, marks []*marker, outer []
 func jsonName(field *ast.Field) (name string, inline bool) {
 	var tag string
 	if field.Tag != nil {
-		tag, _ = strconv.Unquote(field.Tag.Value) // the parser has checked it
+		tag, _ = strconv.Unquote(field.Tag.Value) // The parser has checked it.
 	}
 	name, options, _ := strings.Cut(reflect.StructTag(tag).Get("json"), ",")
 	switch {
@@ -151,11 +152,11 @@ func jsonName(field *ast.Field) (name string, inline bool) {
 	return name, false
 }
 
-func (w *walker) field(m member, parent *crd.Schema) {
+func (w *walker) selectField(m member, parent *crd.Schema) {
 	schema := parent.Child(crd.Field(m.name))
-	for _, mark := range m.marks {
+	for _, mark := range m.markers {
 		if schema == nil {
-			mark.problem = "in " + w.where + ", " + parent.Explain(crd.Path{crd.Field(m.name)}).Text
+			mark.whyUnused = "in " + w.crdVersion + ", " + parent.Explain(crd.Path{crd.Field(m.name)}).Text
 			continue
 		}
 		mark.used = true
@@ -164,9 +165,9 @@ func (w *walker) field(m member, parent *crd.Schema) {
 	w.walk(m.goType, schema)
 }
 
-// inlined selects the fields of a struct whose source was not loaded: those that
+// selectInlined selects the fields of a struct whose source was not loaded: those that
 // no other member accounts for, which includes any that the table is too old for.
-func (w *walker) inlined(m member, members []member, schema *crd.Schema) {
+func (w *walker) selectInlined(m member, members []member, schema *crd.Schema) {
 	var others []string
 	var unknown string
 	for _, other := range members {
@@ -174,7 +175,7 @@ func (w *walker) inlined(m member, members []member, schema *crd.Schema) {
 		switch {
 		case other.name != "":
 			others = append(others, other.name)
-		case len(other.marks) > 0:
+		case len(other.markers) > 0:
 		case fields == nil:
 			unknown = other.external
 		default:
@@ -182,9 +183,9 @@ func (w *walker) inlined(m member, members []member, schema *crd.Schema) {
 		}
 	}
 	known := kubetypes.Fields(m.external)
-	for _, mark := range m.marks {
+	for _, mark := range m.markers {
 		if unknown != "" && known == nil {
-			mark.problem = fmt.Sprintf("cannot tell the fields of %s from those of %s; add -markers for the source of either", m.external, unknown)
+			mark.whyUnused = fmt.Sprintf("cannot tell the fields of %s from those of %s; add -markers for the source of either", m.external, unknown)
 		} else {
 			mark.used = true
 		}

@@ -17,7 +17,7 @@ import (
 // goPackage is the Go files of one folder.
 type goPackage struct {
 	name, importPath string
-	group, version   string // of the API that it declares, if it says
+	group, version   string // These name the API that the package declares, if it says so.
 	types            map[string]goType
 }
 
@@ -32,7 +32,7 @@ type goType struct {
 // no marker.
 func Load(dirs []string) (*Set, error) {
 	s := &Set{files: token.NewFileSet(), byField: map[*ast.Field]*marker{}}
-	markersIn := map[string]int{} // by absolute folder, as dirs may overlap
+	markersIn := map[string]int{} // The keys are absolute folders, as dirs may overlap.
 	for _, dir := range dirs {
 		found := 0
 		// The separator makes the walk follow dir if it is a link.
@@ -100,7 +100,7 @@ func (s *Set) loadPackage(folder, importPath string) error {
 			return err
 		}
 		if file.Name.Name == "main" {
-			continue // a generator beside the types
+			continue // This is a generator that lives beside the types.
 		}
 		pkg.name = file.Name.Name
 		pkg.addTypes(file)
@@ -188,7 +188,7 @@ func markedField(file *ast.File, group *ast.CommentGroup, comment *ast.Comment) 
 // resolve follows pointers and names to the type's definition. For a type from a
 // package that was not loaded, it returns a nil expression and the full name.
 func (s *Set) resolve(t goType) (definition goType, external string) {
-	for range 100 { // source that does not compile can define a name by itself
+	for range 100 { // Source that does not compile can define a name by itself.
 		switch expr := t.expr.(type) {
 		case *ast.StarExpr:
 			t.expr = expr.X
@@ -216,7 +216,7 @@ func (s *Set) resolve(t goType) (definition goType, external string) {
 // imported returns the package that file knows by name, if it was loaded.
 func (s *Set) imported(file *ast.File, name string) (*goPackage, string) {
 	for _, spec := range file.Imports {
-		importPath, _ := strconv.Unquote(spec.Path.Value) // the parser has checked it
+		importPath, _ := strconv.Unquote(spec.Path.Value) // The parser has checked it.
 		var pkg *goPackage
 		declared := path.Base(importPath)
 		if i := slices.IndexFunc(s.packages, func(p *goPackage) bool { return p.importPath == importPath }); i >= 0 {

@@ -40,7 +40,7 @@ func scanCEL(expression string, self *crd.Schema) celUses {
 
 type variable struct {
 	name   string
-	schema *crd.Schema // nil for a key or an index
+	schema *crd.Schema // It is nil for a key or an index.
 }
 
 type celScanner struct {
@@ -79,7 +79,7 @@ func (s *celScanner) scanUntil(closer string) {
 			s.malformed = true
 		default:
 			if !s.isSelection(-1) {
-				s.chain(token)
+				s.followChain(token)
 			} else if s.token(0) != "(" {
 				s.untraced = append(s.untraced, token, fieldName(token))
 			}
@@ -98,15 +98,15 @@ func (s *celScanner) isSelection(offset int) bool {
 		(isWordByte(operand[0]) || slices.Contains([]string{")", "]", "}", stringToken}, operand))
 }
 
-// chain follows what is selected from name, the token just read.
-func (s *celScanner) chain(name string) {
+// followChain follows what is selected from name, the token just read.
+func (s *celScanner) followChain(name string) {
 	var value *crd.Schema
 	for _, v := range s.variables {
 		if v.name == name {
 			value = v.schema
 		}
 	}
-	// has(x) and size(x), but not x.size(), which is handled as a call.
+	// has(x) and size(x) look no deeper than x. selection handles x.size().
 	shallowCall := s.token(-2) == "(" && (s.token(-3) == "has" || s.token(-3) == "size")
 	afterIn := s.token(-2) == "in"
 	for value != nil && !s.malformed {
@@ -164,10 +164,10 @@ func (s *celScanner) selection(value *crd.Schema) *crd.Schema {
 	case "value", "orValue":
 		result = value
 	case "filter":
-		s.bind(value)
+		s.bindVariables(value)
 		result = value
 	case "all", "exists", "exists_one", "existsOne", "map", "transformList", "transformMap", "transformMapEntry":
-		s.bind(value)
+		s.bindVariables(value)
 	default:
 		s.whole = append(s.whole, value)
 	}
@@ -176,8 +176,8 @@ func (s *celScanner) selection(value *crd.Schema) *crd.Schema {
 	return result
 }
 
-// bind reads the one or two variables of a macro that ranges over collection.
-func (s *celScanner) bind(collection *crd.Schema) {
+// bindVariables reads the one or two variables of a macro that ranges over collection.
+func (s *celScanner) bindVariables(collection *crd.Schema) {
 	if s.token(1) != "," {
 		s.malformed = true
 		return
@@ -189,7 +189,7 @@ func (s *celScanner) bind(collection *crd.Schema) {
 		s.variables = append(s.variables, variable{name: s.token(0)})
 		s.at += 2
 	} else if collection.Child(crd.Values()) != nil {
-		element = nil // a single variable ranges over a map's keys
+		element = nil // A single variable ranges over a map's keys.
 	}
 	s.variables = append(s.variables, variable{s.token(0), element})
 	s.at += 2

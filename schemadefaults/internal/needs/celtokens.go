@@ -8,7 +8,7 @@ const stringToken = `""`
 // tokenize splits a CEL expression into words, strings and single signs. A name
 // in backticks is one token, with them. It fails on an unclosed quote.
 func tokenize(expression string) (tokens []string, ok bool) {
-	raw := false // the string that comes next has the prefix r
+	raw := false // It is set if the string that comes next has the prefix r.
 	for rest := expression; rest != ""; {
 		length, token := 1, rest[:1]
 		switch c := rest[0]; {
@@ -73,7 +73,7 @@ func fieldName(token string) string {
 	}
 	name := strings.NewReplacer("__underscores__", "__", "__dot__", ".", "__dash__", "-", "__slash__", "/").Replace(token)
 	if name == token {
-		return strings.Trim(token, "_") // a reserved word, as in __namespace__
+		return strings.Trim(token, "_") // This is a reserved word, as in __namespace__.
 	}
 	return name
 }

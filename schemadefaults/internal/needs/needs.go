@@ -101,10 +101,10 @@ func (n Needs) addConstraints(s *crd.Schema, node *manifest.Node, junctors []str
 		n.addConstraints(s, negated, append(junctors, "not"))
 	}
 	if via == "" {
-		return // the walk comes to the children by itself
+		return // Outside a junctor, the walk in Of comes to the children.
 	}
-	// A test of a field passes when the field is absent, and these two can fail
-	// because a test passes.
+	// A test of a field passes when the field is absent, so removing a default can
+	// only make more tests pass. Under oneOf and not, that can refuse an object.
 	inverted := slices.Contains(junctors, "oneOf") || slices.Contains(junctors, "not")
 	for _, property := range node.Get("properties").Children(manifest.Map) {
 		if inverted {
