@@ -3,6 +3,7 @@ package fakeserver
 import (
 	"fmt"
 	"net/http"
+	"reflect"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,13 +24,13 @@ func (r *resource) patch(action clienttesting.PatchActionImpl) (*object, error) 
 	if action.PatchType == types.ApplyPatchType && (err == nil || apierrors.IsNotFound(err) && req.subresource == "") {
 		return r.apply(old, action, req)
 	}
+	if action.PatchType == types.StrategicMergePatchType && rulesFor(r.gvr.GroupResource(), r.typeOf(old, r.kind)).custom {
+		return nil, patchError(http.StatusUnsupportedMediaType, "a custom resource takes no strategic merge patch")
+	}
 	if err != nil {
 		return nil, err
 	}
 	d := old.draft()
-	if action.PatchType == types.StrategicMergePatchType && r.rulesFor(d).custom {
-		return nil, patchError(http.StatusUnsupportedMediaType, "a custom resource takes no strategic merge patch")
-	}
 	if err := d.patch(old, action.PatchType, action.Patch); err != nil {
 		return nil, err
 	}
@@ -37,6 +38,14 @@ func (r *resource) patch(action clienttesting.PatchActionImpl) (*object, error) 
 		return nil, apierrors.NewBadRequest("a patch cannot change the name or namespace")
 	}
 	return r.update(old, d, req)
+}
+
+// typeOf returns the Go type of old, or of kind if old is nil.
+func (r *resource) typeOf(old *object, kind schema.GroupVersionKind) reflect.Type {
+	if old == nil {
+		return r.tracker.typeOf(kind)
+	}
+	return reflect.TypeOf(old.typed).Elem()
 }
 
 // patch makes d the result of patching old.
@@ -90,9 +99,7 @@ func (r *resource) apply(old *object, action clienttesting.PatchActionImpl, req 
 	if err != nil {
 		return nil, err
 	}
-	if d.goType = r.tracker.typeOf(config.GroupVersionKind()); old != nil {
-		d.goType = old.draft().goType
-	}
+	d.goType = r.typeOf(old, config.GroupVersionKind())
 	if old == nil && d.GetUID() != "" {
 		return nil, apierrors.NewConflict(r.gvr.GroupResource(), action.Name, fmt.Errorf("no object has the applied UID %s", d.GetUID()))
 	}

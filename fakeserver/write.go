@@ -56,10 +56,6 @@ func (r *resource) draftIn(namespace string, body runtime.Object) (*draft, error
 	if err != nil {
 		return nil, err
 	}
-	// The fake behind an EventSink may leave the namespace out of its request.
-	if namespace == "" && r.gvr.Resource == "events" {
-		return d, nil
-	}
 	if given := d.GetNamespace(); given != "" && given != namespace {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the namespace of the object, %q, is not that of the request, %q", given, namespace))
 	}
@@ -142,8 +138,8 @@ func (r *resource) update(old *object, d *draft, req request) (*object, error) {
 		return nil, apierrors.NewConflict(r.gvr.GroupResource(), d.GetName(),
 			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
 	}
-	kind := r.rulesFor(d)
-	if req.subresource == "status" || req.subresource == "approval" {
+	kind, statusOnly := r.rulesFor(d), req.subresource == "status" || req.subresource == "approval"
+	if statusOnly {
 		d = withStatusOnly(kind, old, d)
 	} else if kind.hasStatus {
 		d.takeStatus(old.Object)
@@ -155,7 +151,7 @@ func (r *resource) update(old *object, d *draft, req request) (*object, error) {
 	if err != nil {
 		return nil, err
 	}
-	if req.subresource != "binding" && kind.raisesGeneration(old, updated) {
+	if !statusOnly && req.subresource != "binding" && kind.raisesGeneration(old, updated) {
 		updated.edit(func(m metav1.Object) { m.SetGeneration(old.GetGeneration() + 1) })
 	}
 	switch {
