@@ -15,8 +15,12 @@ const (
 	longestShortLag = 50 * time.Millisecond
 	shortLagOdds    = 4  // one lag in this many is short
 	lagChangeOdds   = 10 // each second, one resource in this many gets a new lag
-	expiryOdds      = 90 // each second, one resource in this many expires
 	refusalOdds     = 10 // one write in this many is refused
+
+	// A relist syncs every object again, which mends a stuck status before the
+	// test can see it. So a seed lets only some resources expire at all.
+	expiringOdds = 3  // one resource in this many can expire
+	expiryOdds   = 45 // each second, one of those in this many does
 
 	// A real watch hands over the events of a burst one by one, so a sync can
 	// see part of them. Virtual time would deliver them in one instant.
@@ -25,9 +29,9 @@ const (
 )
 
 // Disturb starts a mix of faults that a right controller survives. Each
-// resource gets a lag of up to five seconds that changes from time to time, its
-// watches expire now and then, and one write in ten is refused with 429, 500 or
-// 503. No reply is lost, and writes of Events and Leases are not refused.
+// resource gets a lag of up to five seconds that changes from time to time, the
+// watches of some expire now and then, and one write in ten is refused with 429,
+// 500 or 503. No reply is lost, and writes of Events and Leases are not refused.
 //
 // The faults go on until Settle ends them. Try many seeds: within one release
 // a seed repeats the faults, but not the order in which goroutines run.
@@ -69,6 +73,7 @@ type disturbance struct {
 // resource do not depend on when, or whether, another is used.
 type resourceFaults struct {
 	byTime, byWrite *rand.Rand
+	canExpire       bool
 
 	second  int // the one that lag and expires describe
 	lag     time.Duration
@@ -82,11 +87,12 @@ func (d *disturbance) faultsOf(resource string) *resourceFaults {
 			return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, d.seed, resource, use))))
 		}
 		f = &resourceFaults{byTime: source("time"), byWrite: source("write")}
+		f.canExpire = f.byTime.IntN(expiringOdds) == 0
 		f.changeLag()
 		d.faults[resource] = f
 	}
 	for ; f.second < d.seconds; f.second++ {
-		f.expires = f.byTime.IntN(expiryOdds) == 0
+		f.expires = f.canExpire && f.byTime.IntN(expiryOdds) == 0
 		if f.byTime.IntN(lagChangeOdds) == 0 {
 			f.changeLag()
 		}

@@ -83,7 +83,7 @@ func faultsOf(t *testing.T, seed uint64) (outcomes []string) {
 		fakeserver.Serve(t, client).Disturb(seed)
 		api := client.CoreV1().Pods(ns)
 		time.Sleep(time.Second / 2) // so that no write falls in the instant of an expiry
-		for i := range 200 {
+		for i := range 60 {
 			w := testkit.Must(api.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + strconv.Itoa(i)}))
 			began := time.Now()
 			if _, err := api.Create(t.Context(), pod(strconv.Itoa(i)), create); err != nil {
@@ -104,10 +104,14 @@ func faultsOf(t *testing.T, seed uint64) (outcomes []string) {
 }
 
 func TestASeedRepeatsItsFaults(t *testing.T) {
-	first := faultsOf(t, 1)
-	assert.Subset(t, first, []string{"refused", "expired"})
-	assert.Equal(t, first, faultsOf(t, 1))
-	assert.NotEqual(t, first, faultsOf(t, 2))
+	var all []string
+	for seed := range uint64(12) {
+		outcomes := faultsOf(t, seed)
+		assert.Equal(t, outcomes, faultsOf(t, seed))
+		assert.NotSubset(t, all, outcomes, "and another seed has others")
+		all = append(all, outcomes...)
+	}
+	assert.Subset(t, all, []string{"refused", "expired"})
 }
 
 // touch changes the Pod "web".
