@@ -26,10 +26,16 @@ import (
 
 // A Tenant in the management cluster asks for a Namespace of the same name in
 // the workload cluster that its spec.cluster names. The Namespace outlives it.
+// A Tenant has a status subresource, with a tenantStatus in it.
 var tenantMapping = &meta.RESTMapping{
 	GroupVersionKind: schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Tenant"},
 	Resource:         schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "tenants"},
 	Scope:            meta.RESTScopeRoot,
+}
+
+type tenantStatus struct {
+	ObservedGeneration int64              `json:"observedGeneration"`
+	Conditions         []metav1.Condition `json:"conditions,omitempty"`
 }
 
 const (
@@ -42,14 +48,20 @@ type workloadCluster struct {
 	client     kubernetes.Interface
 	factory    *informer.Factory
 	namespaces corelisters.NamespaceLister
+	writes     *queue.Writes[string]
 }
 
 type controller struct {
-	management *informer.Factory
-	tenants    cache.Store
-	workloads  map[string]workloadCluster
-	queue      *queue.Queue[string]
-	policy     *update.Policy[string]
+	management   *informer.Factory
+	tenantAPI    dynamic.ResourceInterface
+	tenants      cache.Store
+	tenantWrites *queue.Writes[string]
+	workloads    map[string]workloadCluster
+	queue        *queue.Queue[string]
+	policy       *update.Policy[string]
+	// patientUntil is when a workload cluster that has not been listed yet
+	// begins to count as unreachable.
+	patientUntil time.Time
 }
 
 func newController(management dynamic.Interface, workloads map[string]kubernetes.Interface, opts update.Options) (*controller, error) {
@@ -57,7 +69,10 @@ func newController(management dynamic.Interface, workloads map[string]kubernetes
 	if err != nil {
 		return nil, err
 	}
-	c := &controller{policy: policy, workloads: map[string]workloadCluster{}, queue: queue.New[string](nil, queue.Config{})}
+	c := &controller{
+		policy: policy, queue: queue.New[string](nil, queue.Config{RetryRate: 10}),
+		tenantAPI: management.Resource(tenantMapping.Resource), workloads: map[string]workloadCluster{},
+	}
 	if err := c.watch(management, workloads); err != nil {
 		c.queue.ShutDown()
 		return nil, err
@@ -70,7 +85,7 @@ func (c *controller) watch(management dynamic.Interface, workloads map[string]ku
 	if err != nil {
 		return err
 	}
-	// Only the owned kind resyncs. That alone checks every Tenant once a period.
+	// Only the primary kind resyncs. That alone checks every Tenant once a period.
 	c.management, err = informer.NewFactory(runtime.NewScheme(), informer.Options{Resync: informer.Resync{Default: resyncPeriod}})
 	if err != nil {
 		return err
@@ -83,6 +98,9 @@ func (c *controller) watch(management dynamic.Interface, workloads map[string]ku
 	if _, err := tenants.AddEventHandler(enqueuer); err != nil {
 		return err
 	}
+	if c.tenantWrites, err = c.queue.Track(tenants); err != nil {
+		return err
+	}
 
 	// An owner reference cannot cross clusters, so the name is the link.
 	toTenant := enqueuer.Related(func(namespace metav1.Object) ([]cache.ObjectName, error) {
@@ -92,14 +110,14 @@ func (c *controller) watch(management dynamic.Interface, workloads map[string]ku
 		return []cache.ObjectName{{Name: namespace.GetName()}}, nil
 	}, queue.RelatedOptions{})
 	for name, client := range workloads {
-		if c.workloads[name], err = watchWorkloadCluster(client, toTenant); err != nil {
+		if c.workloads[name], err = c.watchWorkloadCluster(client, toTenant); err != nil {
 			return fmt.Errorf("cluster %s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func watchWorkloadCluster(client kubernetes.Interface, handler cache.ResourceEventHandler) (workloadCluster, error) {
+func (c *controller) watchWorkloadCluster(client kubernetes.Interface, handler cache.ResourceEventHandler) (workloadCluster, error) {
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{})
 	if err != nil {
 		return workloadCluster{}, err
@@ -108,14 +126,17 @@ func watchWorkloadCluster(client kubernetes.Interface, handler cache.ResourceEve
 	if err != nil {
 		return workloadCluster{}, err
 	}
-	_, err = namespaces.AddEventHandler(handler)
-	return workloadCluster{client, factory, corelisters.NewNamespaceLister(namespaces.GetIndexer())}, err
+	_, handlerErr := namespaces.AddEventHandler(handler)
+	writes, err := c.queue.Track(namespaces)
+	return workloadCluster{client, factory, corelisters.NewNamespaceLister(namespaces.GetIndexer()), writes}, errors.Join(handlerErr, err)
 }
 
 // run waits for the management cluster alone. Each sync asks after its own
-// workload cluster, so one that is down holds up no other.
-func (c *controller) run(ctx context.Context) error {
+// workload cluster, so one that is down holds up no other. The workload clusters
+// have patience to answer before their Tenants report them.
+func (c *controller) run(ctx context.Context, patience time.Duration) error {
 	defer c.queue.ShutDown()
+	c.patientUntil = time.Now().Add(patience)
 	for _, cluster := range c.workloads {
 		cluster.factory.Start(ctx)
 		defer cluster.factory.Shutdown()
@@ -137,7 +158,31 @@ func (c *controller) sync(ctx context.Context, name string) update.Status {
 		return update.FromError(err)
 	}
 	tenant := obj.(*unstructured.Unstructured)
-	return c.place(ctx, tenant).For(tenant)
+	placed := c.place(ctx, tenant)
+	return update.Join(placed, c.writeStatus(ctx, tenant, placed)).For(tenant)
+}
+
+func (c *controller) writeStatus(ctx context.Context, tenant *unstructured.Unstructured, placed update.Status) update.Status {
+	var status tenantStatus
+	content, _ := tenant.Object["status"].(map[string]any)
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, &status); err != nil {
+		return update.FromError(err)
+	}
+	if !placed.SetConditions(&status.Conditions, &status.ObservedGeneration, tenant.GetGeneration()) {
+		return update.Noop("status up to date")
+	}
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&status)
+	if err != nil {
+		return update.FromError(err)
+	}
+	tenant = tenant.DeepCopy()
+	tenant.Object["status"] = content
+	written, err := c.tenantAPI.UpdateStatus(ctx, tenant, metav1.UpdateOptions{})
+	c.tenantWrites.Wrote(tenant.GetName(), written, err)
+	if apierrors.IsNotFound(err) {
+		return update.FromError(err).Quiet() // deleted during the sync
+	}
+	return update.FromError(err)
 }
 
 func (c *controller) place(ctx context.Context, tenant *unstructured.Unstructured) update.Status {
@@ -147,16 +192,28 @@ func (c *controller) place(ctx context.Context, tenant *unstructured.Unstructure
 		return update.Fatal(errors.Join(fmt.Errorf("there is no cluster %q", clusterName), err))
 	}
 	if err := cluster.factory.Check(); err != nil {
+		if time.Now().Before(c.patientUntil) {
+			// This leaves the conditions as they are, so a restart unreadies no Tenant.
+			return update.Recoverable(fmt.Errorf("cluster %s: %w", clusterName, err)).Quiet()
+		}
 		return update.Incomplete(fmt.Errorf("cluster %s: %w", clusterName, err)).WithReason("ClusterUnreachable")
 	}
-	if _, err := cluster.namespaces.Get(tenant.GetName()); !apierrors.IsNotFound(err) {
-		return update.FromError(err)
+	if namespace, err := cluster.namespaces.Get(tenant.GetName()); err == nil {
+		if namespace.DeletionTimestamp != nil {
+			return update.Incomplete(errors.New("its old Namespace is being deleted")).Quiet()
+		}
+		return update.Noop("placed")
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant.GetName()}}
-	if _, err := cluster.client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil {
+	want := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant.GetName()}}
+	namespace, err := cluster.client.CoreV1().Namespaces().Create(ctx, want, metav1.CreateOptions{})
+	cluster.writes.Wrote(tenant.GetName(), namespace, err)
+	if apierrors.IsAlreadyExists(err) {
+		return update.FromError(err).Quiet() // the cache will soon show it
+	}
+	if err != nil {
 		return update.FromError(fmt.Errorf("cluster %s: %w", clusterName, err))
 	}
 	return update.Success("created its Namespace in " + clusterName)

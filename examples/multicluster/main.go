@@ -44,10 +44,14 @@ func newClusters() *clusters {
 	c.management = dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
 		map[schema.GroupVersionResource]string{tenantMapping.Resource: "TenantList"},
 		tenant("bakery", "east"), tenant("florist", "west"), tenant("grocer", "east"))
+	return c
+}
+
+// cutOffWest makes that cluster refuse connections until westIsUp.
+func (c *clusters) cutOffWest() {
 	c.west.PrependReactor("*", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
 		return !c.westIsUp.Load(), nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	})
-	return c
 }
 
 func (c *clusters) controller(opts update.Options) (*controller, error) {
@@ -73,12 +77,13 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
 	defer stop()
 	clusters, lines := newClusters(), make(eventLines, 100)
+	clusters.cutOffWest()
 	c, err := clusters.controller(update.Options{Recorder: update.LegacyRecorder(lines), IncompleteDelay: 250 * time.Millisecond})
 	if err != nil {
 		return err
 	}
 	stopped := make(chan error, 1)
-	go func() { stopped <- c.run(ctx) }()
+	go func() { stopped <- c.run(ctx, 200*time.Millisecond) }()
 
 	fmt.Fprintln(out, "Cluster west is unreachable.")
 	recovery, tick := time.After(time.Second), time.Tick(100*time.Millisecond)

@@ -24,39 +24,40 @@ import (
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
-// The controller owns the ConfigMaps that have this label. It fills in their
+// The controller syncs the ConfigMaps that have this label. It fills in their
 // "template" from the Secret that "secret" names, and keeps the result in a
 // child Secret called NAME-rendered.
-const ownedLabel = "example.com/render"
+const renderLabel = "example.com/render"
 
-var ownedKind = schema.GroupKind{Kind: "ConfigMap"}
+var primaryKind = schema.GroupKind{Kind: "ConfigMap"}
 
 type controller struct {
-	client     kubernetes.Interface
-	factory    *informer.Factory
-	queue      *queue.Queue[cache.ObjectName]
-	policy     *update.Policy[cache.ObjectName]
-	kinds      *typemeta.Filler
-	configMaps corelisters.ConfigMapLister
-	secrets    corelisters.SecretLister
+	client       kubernetes.Interface
+	factory      *informer.Factory
+	queue        *queue.Queue[cache.ObjectName]
+	policy       *update.Policy[cache.ObjectName]
+	kinds        *typemeta.Filler
+	configMaps   corelisters.ConfigMapLister
+	secrets      corelisters.SecretLister
+	secretWrites *queue.Writes[cache.ObjectName]
 }
 
 // newController returns a controller whose restart is spread over window.
 func newController(client kubernetes.Interface, recorder update.Recorder, window time.Duration) (*controller, error) {
 	c := &controller{client: client, kinds: typemeta.New(scheme.Scheme)}
 	var err error
-	if c.policy, err = update.NewPolicy[cache.ObjectName](update.Options{Recorder: recorder}); err != nil {
+	if c.policy, err = update.NewPolicy[cache.ObjectName](update.Options{Recorder: recorder, SyncTimeout: time.Minute}); err != nil {
 		return nil, err
 	}
 	c.factory, err = informer.NewFactory(scheme.Scheme, informer.Options{
-		Resync:    informer.Resync{Kinds: map[schema.GroupKind]time.Duration{ownedKind: 10 * time.Minute}},
-		Kinds:     map[schema.GroupKind]informer.KindOptions{ownedKind: {Labels: labels.Set{ownedLabel: "true"}.AsSelector()}},
+		Resync:    informer.Resync{Kinds: map[schema.GroupKind]time.Duration{primaryKind: 10 * time.Minute}},
+		Kinds:     map[schema.GroupKind]informer.KindOptions{primaryKind: {Labels: labels.Set{renderLabel: "true"}.AsSelector()}},
 		Transform: informer.Chain(informer.StripManagedFields, c.kinds.Transform),
 	})
 	if err != nil {
 		return nil, err
 	}
-	c.queue = queue.New[cache.ObjectName](nil, queue.Config{Name: "render"})
+	c.queue = queue.New[cache.ObjectName](nil, queue.Config{Name: "render", RetryRate: 10})
 	if err := c.watch(window); err != nil {
 		c.queue.ShutDown()
 		return nil, err
@@ -75,6 +76,10 @@ func (c *controller) watch(window time.Duration) error {
 	}
 	c.configMaps = corelisters.NewConfigMapLister(configMaps.GetIndexer())
 	c.secrets = corelisters.NewSecretLister(secrets.GetIndexer())
+	// Syncs write Secrets and read them back, so each must wait for the cache.
+	if c.secretWrites, err = c.queue.Track(secrets); err != nil {
+		return err
+	}
 
 	if err := configMaps.AddIndexers(cache.Indexers{"secret": func(obj any) ([]string, error) {
 		cm := obj.(*corev1.ConfigMap)
@@ -95,10 +100,10 @@ func (c *controller) watch(window time.Duration) error {
 	if err != nil {
 		return err
 	}
-	_, ownedErr := configMaps.AddEventHandler(enqueuer)
-	_, childErr := secrets.AddEventHandler(enqueuer.Related(queue.Owner(ownedKind), queue.RelatedOptions{}))
+	_, primaryErr := configMaps.AddEventHandler(enqueuer)
+	_, childErr := secrets.AddEventHandler(enqueuer.Related(queue.Owner(primaryKind), queue.RelatedOptions{}))
 	_, sourceErr := secrets.AddEventHandler(enqueuer.Related(usersOf, queue.RelatedOptions{}))
-	return errors.Join(ownedErr, childErr, sourceErr)
+	return errors.Join(primaryErr, childErr, sourceErr)
 }
 
 // start fills the caches. The caller must call stop.
@@ -155,20 +160,19 @@ func (c *controller) render(ctx context.Context, cm *corev1.ConfigMap) update.St
 }
 
 func (c *controller) writeChild(ctx context.Context, cm *corev1.ConfigMap, text string) update.Status {
-	owner, err := c.kinds.ControllerRef(cm)
-	if err != nil {
-		return update.FromError(err)
-	}
 	want := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: cm.Name + "-rendered", OwnerReferences: []metav1.OwnerReference{owner}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: cm.Namespace, Name: cm.Name + "-rendered"},
 		Data:       map[string][]byte{"text": []byte(text)},
+	}
+	if err := c.kinds.SetController(cm, want); err != nil {
+		return update.FromError(err)
 	}
 
 	api := c.client.CoreV1().Secrets(cm.Namespace)
 	child, err := c.secrets.Secrets(cm.Namespace).Get(want.Name)
 	switch {
 	case err != nil: // a lister's only error is NotFound
-		_, err = api.Create(ctx, want, metav1.CreateOptions{})
+		child, err = api.Create(ctx, want, metav1.CreateOptions{})
 	case !metav1.IsControlledBy(child, cm):
 		return update.Incomplete(fmt.Errorf("secret %s belongs to someone else", want.Name))
 	case string(child.Data["text"]) == text:
@@ -176,7 +180,11 @@ func (c *controller) writeChild(ctx context.Context, cm *corev1.ConfigMap, text 
 	default:
 		child = child.DeepCopy()
 		child.Data = want.Data
-		_, err = api.Update(ctx, child, metav1.UpdateOptions{})
+		child, err = api.Update(ctx, child, metav1.UpdateOptions{})
+	}
+	c.secretWrites.Wrote(cache.MetaObjectToName(cm), child, err)
+	if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		return update.FromError(err).Quiet() // someone else's write, which the cache will soon show
 	}
 	if err != nil {
 		return update.FromError(err)

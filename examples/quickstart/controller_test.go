@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -10,11 +12,12 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
@@ -24,35 +27,88 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// startController runs the whole controller on a fake until the test ends.
-func startController(t *testing.T, objects ...runtime.Object) (*fake.Clientset, *record.FakeRecorder, *controller) {
+// startController runs the whole controller until the test ends.
+func startController(t *testing.T, client *fake.Clientset) (*controller, *record.FakeRecorder) {
 	t.Helper()
-	client, recorder := fake.NewClientset(objects...), record.NewFakeRecorder(100)
+	recorder := record.NewFakeRecorder(100)
 	c, err := newController(client, update.LegacyRecorder(recorder), time.Minute)
 	require.NoError(t, err)
 	go func() { assert.NoError(t, c.run(t.Context())) }()
-	time.Sleep(2 * time.Minute) // virtual time: the restart's spread is over at once
-	return client, recorder, c
+	return c, recorder
+}
+
+func rendered(t *testing.T, client *fake.Clientset) string {
+	t.Helper()
+	child, err := client.CoreV1().Secrets(namespace).Get(t.Context(), "web-rendered", metav1.GetOptions{})
+	require.NoError(t, err)
+	return string(child.Data["text"])
+}
+
+func TestTheLastEditWinsWhateverTheFaults(t *testing.T) {
+	configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				client := fake.NewClientset(login("db"), configMap("web", "db", "first"))
+				server := fakeserver.Serve(t, client)
+				server.Disturb(seed)
+				startController(t, client)
+
+				for _, template := range []string{"second", "first", "user={{.user}}"} {
+					time.Sleep(time.Second)
+					require.NoError(t, client.Tracker().Update(configMaps, configMap("web", "db", template), namespace))
+				}
+				server.Settle()
+
+				assert.Equal(t, "user=app", rendered(t, client))
+			})
+		})
+	}
+}
+
+func TestALaggingCacheCausesNoSecondCreation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := fake.NewClientset(login("db"))
+		server := fakeserver.Serve(t, client)
+		startController(t, client)
+		synctest.Wait()
+
+		server.Lag("secrets", 10*time.Second)
+		web, err := client.CoreV1().ConfigMaps(namespace).Create(t.Context(), configMap("web", "db", "first"), metav1.CreateOptions{})
+		require.NoError(t, err)
+		time.Sleep(time.Second) // the child exists, and the cache lacks it
+		web.Data["template"] = "second"
+		_, err = client.CoreV1().ConfigMaps(namespace).Update(t.Context(), web, metav1.UpdateOptions{})
+		require.NoError(t, err)
+		client.ClearActions()
+		server.Settle()
+
+		assert.False(t, slices.ContainsFunc(client.Actions(), func(a clienttesting.Action) bool { return a.Matches("create", "secrets") }))
+		assert.Equal(t, "second", rendered(t, client))
+	})
 }
 
 func TestTheChildIsCreatedWhenItsSecretAppears(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, recorder, _ := startController(t, owned("web", "db", "user={{.user}}"))
+		client := fake.NewClientset(configMap("web", "db", "user={{.user}}"))
+		fakeserver.Serve(t, client)
+		_, recorder := startController(t, client)
 		assert.Equal(t, `Warning SyncIncomplete secret "db" not found`, <-recorder.Events)
 
 		require.NoError(t, client.Tracker().Add(login("db")))
 		synctest.Wait() // until the controller has nothing left to do
 
-		child, err := client.CoreV1().Secrets(namespace).Get(t.Context(), "web-rendered", metav1.GetOptions{})
-		require.NoError(t, err)
-		assert.Equal(t, "user=app", string(child.Data["text"]))
+		assert.Equal(t, "user=app", rendered(t, client))
 		assert.Equal(t, "Normal SyncSuccess wrote web-rendered", <-recorder.Events)
 	})
 }
 
 func TestAnEditedOrDeletedChildIsRepaired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, _, _ := startController(t, login("db"), owned("web", "db", "user={{.user}}"))
+		client := fake.NewClientset(login("db"), configMap("web", "db", "user={{.user}}"))
+		server := fakeserver.Serve(t, client)
+		startController(t, client)
+		server.Settle()
 		secrets := client.CoreV1().Secrets(namespace)
 		repaired := func() *corev1.Secret {
 			synctest.Wait()
@@ -75,8 +131,11 @@ func TestAnEditedOrDeletedChildIsRepaired(t *testing.T) {
 
 func TestWhatCannotBeRenderedIsFailing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, recorder, c := startController(t, login("db"), login("taken-rendered"),
-			owned("typo", "db", "{{"), owned("key", "db", "{{.password}}"), owned("taken", "db", ""))
+		client := fake.NewClientset(login("db"), login("taken-rendered"),
+			configMap("typo", "db", "{{"), configMap("key", "db", "{{.password}}"), configMap("taken", "db", ""))
+		server := fakeserver.Serve(t, client)
+		c, recorder := startController(t, client)
+		server.Settle()
 
 		kinds := map[string]update.Kind{}
 		for _, f := range c.policy.Failing() {

@@ -23,9 +23,9 @@ const (
 	window    = 3 * time.Second
 )
 
-func owned(name, secret, template string) *corev1.ConfigMap {
+func configMap(name, secret, template string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{ownedLabel: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{renderLabel: "true"}},
 		Data:       map[string]string{"secret": secret, "template": template},
 	}
 }
@@ -49,7 +49,7 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 	client, account := fake.NewClientset(login("db")), newAccount(out)
 	var refusals atomic.Int32
 	client.PrependReactor("create", "secrets", func(clienttesting.Action) (bool, runtime.Object, error) {
-		return refusals.Add(-1) >= 0, nil, apierrors.NewServiceUnavailable("the server is busy")
+		return refusals.Add(-1) >= 0, nil, apierrors.NewTooManyRequests("the server is busy", 0)
 	})
 	create := func(cm *corev1.ConfigMap) error {
 		_, err := client.CoreV1().ConfigMaps(namespace).Create(ctx, cm, metav1.CreateOptions{})
@@ -58,17 +58,17 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 
 	err := play(ctx, client, account,
 		step{"A new ConfigMap gets its child Secret; the child's arrival needs nothing more.", func() error {
-			return create(owned("web", "db", "user={{.user}}"))
+			return create(configMap("web", "db", "user={{.user}}"))
 		}, beat},
 		step{"This template does not parse, so a retry cannot help.", func() error {
-			return create(owned("typo", "db", "user={{.user"))
+			return create(configMap("typo", "db", "user={{.user"))
 		}, beat},
 		step{"The API server refuses three writes. That is one Warning, not three.", func() error {
 			refusals.Store(3)
-			return create(owned("cart", "db", "user={{.user}}"))
+			return create(configMap("cart", "db", "user={{.user}}"))
 		}, beat},
 		step{"This one needs a Secret that does not exist.", func() error {
-			return create(owned("mail", "smtp", "user={{.user}}"))
+			return create(configMap("mail", "smtp", "user={{.user}}"))
 		}, beat},
 		step{"The Secret appears, which ends the wait early.", func() error {
 			return client.Tracker().Add(login("smtp"))
@@ -79,7 +79,7 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 	}
 	return play(ctx, client, account,
 		step{fmt.Sprintf("The controller restarts. Its four objects are spread over %v, and a new one does not wait.", window), func() error {
-			return create(owned("urgent", "db", "user={{.user}}"))
+			return create(configMap("urgent", "db", "user={{.user}}"))
 		}, window + beat},
 	)
 }

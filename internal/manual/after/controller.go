@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	appslisters "k8s.io/client-go/listers/apps/v1"
@@ -25,18 +26,17 @@ import (
 )
 
 type controller struct {
-	queue    *queue.Queue[cache.ObjectName]
 	apps     appslisters.DeploymentLister
 	secrets  corelisters.SecretLister
-	services expose.Services
+	services serviceWriter
 }
 
 // Run runs the controller until ctx ends.
 func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRecorder) error {
-	owned := schema.GroupKind{Group: "apps", Kind: "Deployment"}
+	primary := schema.GroupKind{Group: "apps", Kind: "Deployment"}
 	kinds := typemeta.New(scheme.Scheme)
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
-		Resync:    informer.Resync{Kinds: map[schema.GroupKind]time.Duration{owned: 10 * time.Minute}},
+		Resync:    informer.Resync{Kinds: map[schema.GroupKind]time.Duration{primary: 10 * time.Minute}},
 		Transform: informer.Chain(informer.StripManagedFields, kinds.Transform),
 	})
 	if err != nil {
@@ -49,24 +49,26 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 	if err := errors.Join(appsErr, servicesErr, secretsErr); err != nil {
 		return err
 	}
-
-	c := &controller{
-		queue: queue.New[cache.ObjectName](nil, queue.Config{Name: "apps"}),
-		apps:  appslisters.NewDeploymentLister(apps.GetIndexer()), secrets: corelisters.NewSecretLister(secrets.GetIndexer()),
-		services: expose.Services{Client: kube, Lister: corelisters.NewServiceLister(services.GetIndexer()), OwnerRef: func(app *appsv1.Deployment) (metav1.OwnerReference, error) {
-			return kinds.ControllerRef(app)
-		}},
+	generated := informers.NewSharedInformerFactory(kube, 10*time.Minute)
+	if err := errors.Join(informer.Plant(generated, apps), informer.Plant(generated, services), informer.Plant(generated, secrets)); err != nil {
+		return err
 	}
-	defer c.queue.ShutDown()
 
-	enqueuer, err := queue.NewEnqueuer(c.queue, queue.ByName, queue.Options{Window: 5 * time.Minute})
+	workQueue := queue.New[cache.ObjectName](nil, queue.Config{Name: "apps", RetryRate: 10})
+	defer workQueue.ShutDown()
+	enqueuer, err := queue.NewEnqueuer(workQueue, queue.ByName, queue.Options{Window: 5 * time.Minute})
 	if err != nil {
 		return err
 	}
 	_, appsErr = apps.AddEventHandler(enqueuer)
-	_, servicesErr = services.AddEventHandler(enqueuer.Related(queue.Owner(owned), queue.RelatedOptions{}))
-	if err := errors.Join(appsErr, servicesErr); err != nil {
+	_, servicesErr = services.AddEventHandler(enqueuer.Related(queue.Owner(primary), queue.RelatedOptions{}))
+	serviceWrites, err := workQueue.Track(services)
+	if err := errors.Join(appsErr, servicesErr, err); err != nil {
 		return err
+	}
+	c := &controller{
+		apps: generated.Apps().V1().Deployments().Lister(), secrets: generated.Core().V1().Secrets().Lister(),
+		services: serviceWriter{kube, generated.Core().V1().Services().Lister(), kinds, serviceWrites},
 	}
 
 	factory.Start(ctx)
@@ -79,7 +81,7 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 	if err != nil {
 		return err
 	}
-	return policy.Run(ctx, c.queue, 4, c.syncHandler)
+	return policy.Run(ctx, workQueue, 4, c.syncHandler)
 }
 
 func (c *controller) syncHandler(ctx context.Context, key cache.ObjectName) update.Status {
@@ -105,4 +107,28 @@ func (c *controller) sync(ctx context.Context, app *appsv1.Deployment) update.St
 		return update.FromError(err) // backoff; or, for nil, silence
 	}
 	return update.Success("created the Service") // one Normal Event
+}
+
+type serviceWriter struct {
+	kube   kubernetes.Interface
+	lister corelisters.ServiceLister
+	kinds  *typemeta.Filler
+	writes *queue.Writes[cache.ObjectName]
+}
+
+// Ensure creates the app's Service unless it exists, and says whether it did.
+func (s serviceWriter) Ensure(ctx context.Context, app *appsv1.Deployment, port int32) (bool, error) {
+	if _, err := s.lister.Services(app.Namespace).Get(app.Name); err == nil {
+		return false, nil
+	}
+	want := expose.Service(app, port)
+	if err := s.kinds.SetController(app, want); err != nil {
+		return false, err
+	}
+	service, err := s.kube.CoreV1().Services(app.Namespace).Create(ctx, want, metav1.CreateOptions{})
+	s.writes.Wrote(cache.MetaObjectToName(app), service, err)
+	if apierrors.IsAlreadyExists(err) {
+		return false, update.FromError(err).Quiet().Err() // the cache will soon show it
+	}
+	return err == nil, err
 }

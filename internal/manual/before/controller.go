@@ -29,7 +29,7 @@ type controller struct {
 	recorder record.EventRecorder
 	apps     appslisters.DeploymentLister
 	secrets  corelisters.SecretLister
-	services expose.Services
+	services serviceWriter
 }
 
 // Run runs the controller until ctx ends.
@@ -40,9 +40,7 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 	c := &controller{
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]()),
 		recorder: recorder, apps: apps.Lister(), secrets: generated.Core().V1().Secrets().Lister(),
-		services: expose.Services{Client: kube, Lister: services.Lister(), OwnerRef: func(app *appsv1.Deployment) (metav1.OwnerReference, error) {
-			return *metav1.NewControllerRef(app, appsv1.SchemeGroupVersion.WithKind("Deployment")), nil
-		}},
+		services: serviceWriter{kube, services.Lister()},
 	}
 	defer c.queue.ShutDown()
 
@@ -149,4 +147,20 @@ func (c *controller) sync(ctx context.Context, app *appsv1.Deployment) error {
 	}
 	c.recorder.Event(app, corev1.EventTypeNormal, "Synced", "synced") // again at each resync
 	return nil
+}
+
+type serviceWriter struct {
+	kube   kubernetes.Interface
+	lister corelisters.ServiceLister
+}
+
+// Ensure creates the app's Service unless it exists, and says whether it did.
+func (s serviceWriter) Ensure(ctx context.Context, app *appsv1.Deployment, port int32) (bool, error) {
+	if _, err := s.lister.Services(app.Namespace).Get(app.Name); err == nil {
+		return false, nil
+	}
+	want := expose.Service(app, port)
+	want.OwnerReferences = append(want.OwnerReferences, *metav1.NewControllerRef(app, appsv1.SchemeGroupVersion.WithKind("Deployment")))
+	_, err := s.kube.CoreV1().Services(app.Namespace).Create(ctx, want, metav1.CreateOptions{})
+	return err == nil, err
 }
