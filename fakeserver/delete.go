@@ -62,7 +62,9 @@ func (r *resource) checkPreconditions(stored *object, want *metav1.Preconditions
 	return apierrors.NewConflict(r.gvr.GroupResource(), stored.GetName(), cause)
 }
 
-// finalized reports whether nothing holds up the deletion of an object any more.
-func finalized(o *object) bool {
-	return o.GetDeletionTimestamp() != nil && len(o.GetFinalizers()) == 0
+// finalized reports whether an update removes the last finalizer of an object
+// that is being deleted. A fixture that never had one, such as a Pod in its grace
+// period, stays until it is deleted again.
+func finalized(old, updated *object) bool {
+	return updated.GetDeletionTimestamp() != nil && len(old.GetFinalizers()) > 0 && len(updated.GetFinalizers()) == 0
 }

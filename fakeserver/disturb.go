@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"time"
 
@@ -19,8 +20,8 @@ const (
 
 	// A relist syncs every object again, which mends a stuck status before the
 	// test can see it. So a seed lets only some resources expire at all.
-	expiringOdds = 3  // one resource in this many can expire
-	expiryOdds   = 45 // each second, one of those in this many does
+	expiringSeeds = 3  // of this many seeds in a row, one lets a given resource expire
+	expiryOdds    = 45 // it then does so in one second of this many
 
 	// A real watch hands over the events of a burst one by one, so a sync can
 	// see part of them. Virtual time would deliver them in one instant.
@@ -87,7 +88,7 @@ func (d *disturbance) faultsOf(resource string) *resourceFaults {
 			return rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, d.seed, resource, use))))
 		}
 		f = &resourceFaults{byTime: source("time"), byWrite: source("write")}
-		f.canExpire = f.byTime.IntN(expiringOdds) == 0
+		f.canExpire = (d.seed+uint64(crc32.ChecksumIEEE([]byte(resource))))%expiringSeeds == 0
 		f.changeLag()
 		d.faults[resource] = f
 	}

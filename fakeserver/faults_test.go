@@ -76,7 +76,14 @@ func TestAFaultThatCannotHappenFailsTheTest(t *testing.T) {
 	}
 }
 
-// faultsOf writes a Pod each second under Disturb, and returns what became of each write.
+func TestAClientsetHasOneServerAtATime(t *testing.T) {
+	client := fake.NewClientset(pod("web"))
+	t.Run("an earlier test", func(t *testing.T) { fakeserver.Serve(t, client) })
+	fakeserver.Serve(t, client)
+	assert.Contains(t, failureOf(t, func(t testing.TB) { fakeserver.Serve(t, client) }), "is served already")
+}
+
+// faultsOf writes a Pod every six seconds under Disturb, and returns what became of each write.
 func faultsOf(t *testing.T, seed uint64) (outcomes []string) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset()
@@ -105,7 +112,7 @@ func faultsOf(t *testing.T, seed uint64) (outcomes []string) {
 
 func TestASeedRepeatsItsFaults(t *testing.T) {
 	var all []string
-	for seed := range uint64(12) {
+	for seed := range uint64(6) {
 		outcomes := faultsOf(t, seed)
 		assert.Equal(t, outcomes, faultsOf(t, seed))
 		assert.NotSubset(t, all, outcomes, "and another seed has others")

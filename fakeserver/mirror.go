@@ -19,9 +19,9 @@ import (
 //
 // A Tracker tells of writes only through its watches, which panic at 100 unread
 // events, and a loop of writes can outrun any reader. So the mirror opens two
-// watches and uses their locks like those of a canal: the Tracker sends each
-// event to first and then to second, and follow always holds the lock of one,
-// so no write ends before its event has been read.
+// watches. The Tracker sends each event to first and then to second, taking the
+// mutex of each. follow always holds one of those mutexes, and frees second's
+// only when it has read from first, so no write ends before its event is read.
 type mirror struct {
 	tracker       clienttesting.ObjectTracker
 	gvr           schema.GroupVersionResource

@@ -120,7 +120,7 @@ func (r *resource) storeDirect(obj runtime.Object) error {
 			m.SetCreationTimestamp(metav1.NewTime(created.Local()))
 		}
 	})
-	if old != nil && len(old.GetFinalizers()) > 0 && finalized(updated) {
+	if old != nil && finalized(old, updated) {
 		r.remove(old)
 	} else {
 		r.store(old, updated)

@@ -1,15 +1,13 @@
 package fakeserver
 
 import (
-	"fmt"
+	"reflect"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
 	clienttesting "k8s.io/client-go/testing"
 )
 
@@ -50,6 +48,13 @@ func Serve(t testing.TB, clientsets ...Clientset) *Server {
 	s := &Server{t: t, version: 1, lags: map[string]time.Duration{}}
 	t.Cleanup(s.end)
 	for _, clientset := range clientsets {
+		if isServed(clientset) {
+			t.Fatalf("fakeserver: this %T is served already; keep the Server from the first call of Serve", clientset)
+		}
+		clientset.PrependReactor(servedVerb, "*", func(clienttesting.Action) (running bool, _ runtime.Object, _ error) {
+			s.locked(func() { running = !s.ended })
+			return running, nil, nil
+		})
 		b, err := newBackend(s, clientset.Tracker())
 		if err != nil {
 			t.Fatalf("fakeserver: serve %T: %v", clientset, err)
@@ -58,6 +63,31 @@ func Serve(t testing.TB, clientsets ...Clientset) *Server {
 		clientset.PrependWatchReactor("*", b.reactToWatch)
 	}
 	return s
+}
+
+// servedVerb marks the reactor that tells whether a clientset's Server is still
+// running. No request has this verb.
+const servedVerb = "fakeserver"
+
+// isServed keeps two Servers off one Tracker, where each would take the other's
+// writes for the test's and store them again, for ever.
+func isServed(clientset Clientset) bool {
+	chain := fieldOf(reflect.ValueOf(clientset), "ReactionChain")
+	if !chain.IsValid() {
+		return false
+	}
+	return slices.ContainsFunc(chain.Interface().([]clienttesting.Reactor), func(reactor clienttesting.Reactor) (running bool) {
+		if marker, ok := reactor.(*clienttesting.SimpleReactor); ok && marker.Verb == servedVerb {
+			running, _, _ = marker.React(nil)
+		}
+		return running
+	})
+}
+
+func (s *Server) locked(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do()
 }
 
 // end stops every goroutine and timer, as a synctest bubble requires. Requests
@@ -70,108 +100,4 @@ func (s *Server) end() {
 	for _, r := range s.resources {
 		r.stop()
 	}
-}
-
-// backend serves one clientset.
-type backend struct {
-	server    *Server
-	tracker   tracker
-	resources map[schema.GroupVersionResource]*resource
-}
-
-func newBackend(s *Server, objects clienttesting.ObjectTracker) (*backend, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	b := &backend{server: s, tracker: inspect(objects), resources: map[schema.GroupVersionResource]*resource{}}
-	for gvr, kind := range b.tracker.kinds() {
-		r, err := b.add(gvr)
-		if err != nil {
-			return nil, err
-		}
-		r.kind = kind
-		if seeded, _ := b.tracker.list(gvr, kind); len(seeded) > 0 {
-			if err := r.catchUp(); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return b, nil
-}
-
-func (b *backend) add(gvr schema.GroupVersionResource) (*resource, error) {
-	m, err := newMirror(b.tracker.plain, gvr)
-	if err != nil {
-		return nil, err
-	}
-	r := &resource{backend: b, gvr: gvr, mirror: m}
-	b.resources[gvr] = r
-	return r, nil
-}
-
-// resourceOf returns the resource that action is about, with all that the test
-// has written to the Tracker so far.
-func (b *backend) resourceOf(action clienttesting.Action) (r *resource, err error) {
-	if r = b.resources[action.GetResource()]; r == nil {
-		if r, err = b.add(action.GetResource()); err != nil {
-			return nil, err
-		}
-	}
-	if list, ok := action.(clienttesting.ListActionImpl); ok {
-		r.kind = list.Kind
-	}
-	return r, r.catchUp()
-}
-
-func (b *backend) react(action clienttesting.Action) (bool, runtime.Object, error) {
-	if _, generic := action.(clienttesting.GenericActionImpl); generic {
-		return false, nil, nil // such as a Pod's log, which the fake makes up
-	}
-	s := b.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r, err := b.resourceOf(action)
-	if err != nil {
-		return true, nil, err
-	}
-	if action.GetSubresource() == "scale" {
-		return true, nil, apierrors.NewBadRequest(fmt.Sprintf("fakeserver: %s/scale is not served; prepend a reactor for it", r.gvr.Resource))
-	}
-	reply, err := s.answer(r, action)
-	return true, reply, err
-}
-
-func (s *Server) answer(r *resource, action clienttesting.Action) (runtime.Object, error) {
-	switch action := action.(type) {
-	case clienttesting.GetActionImpl:
-		stored, err := r.get(nameIn(action, action.Name))
-		return stored.reply(), err
-	case clienttesting.ListActionImpl:
-		return r.list(action)
-	}
-	if err := s.disturbance.refusal(r.gvr.Resource); err != nil {
-		return nil, err
-	}
-	reply, err := r.write(action)
-	if err != nil {
-		return nil, err
-	}
-	if s.takeLostReply(action) {
-		return nil, apierrors.NewTimeoutError("fakeserver: the reply was lost", 0)
-	}
-	return reply, nil
-}
-
-func (b *backend) reactToWatch(action clienttesting.Action) (bool, watch.Interface, error) {
-	request, ok := action.(clienttesting.WatchActionImpl)
-	if !ok {
-		return false, nil, nil
-	}
-	b.server.mu.Lock()
-	defer b.server.mu.Unlock()
-	r, err := b.resourceOf(action)
-	if err != nil {
-		return true, nil, err
-	}
-	w, err := r.watch(request)
-	return true, w, err
 }

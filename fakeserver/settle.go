@@ -60,12 +60,6 @@ func (s *Server) settle() error {
 	return nil
 }
 
-func (s *Server) locked(do func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	do()
-}
-
 // inBubble relies on virtual time having no monotonic reading for Round to
 // strip. synctest.Wait would tell too, by panicking, but it never returns
 // beside a controller that loops.

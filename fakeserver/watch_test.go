@@ -1,6 +1,7 @@
 package fakeserver_test
 
 import (
+	"context"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -103,6 +104,21 @@ func TestEveryKindOfInformerFollowsLagAndExpiry(t *testing.T) {
 	})
 }
 
+func TestAClientThatAsksForAStreamedListFallsBackToAList(t *testing.T) {
+	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
+		// This hides the fake from the reflector, which streams from client-go v0.35 on.
+		pods := cache.NewSharedInformer(&cache.ListWatch{
+			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+				return client.CoreV1().Pods(ns).List(ctx, opts)
+			},
+			WatchFuncWithContext: client.CoreV1().Pods(ns).Watch,
+		}, &corev1.Pod{}, time.Hour)
+		go pods.RunWithContext(testkit.Silent(t.Context()))
+		synctest.Wait()
+		assert.Equal(t, []string{"shop/web"}, pods.GetStore().ListKeys())
+	}, pod("web"))
+}
+
 func TestAFixtureKeepsWhatItSetsAndGetsTheRest(t *testing.T) {
 	chosen := deployment("chosen")
 	chosen.UID, chosen.Generation, chosen.Status.ObservedGeneration = "uid", 7, 7
@@ -138,6 +154,18 @@ func TestAWriteToTheTrackerGetsAVersionAndAnEvent(t *testing.T) {
 		require.NoError(t, client.Tracker().Delete(podsResource, ns, "web"))
 		assert.Equal(t, []string{"MODIFIED web", "DELETED web"}, arrived(w))
 	})
+}
+
+func TestWritesThroughTheClientAndTheTrackerEndInOneState(t *testing.T) {
+	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
+		for round := range 100 {
+			go func() { _ = touch(t.Context(), client, round) }() // NotFound is possible
+			assert.NoError(t, client.Tracker().Delete(podsResource, ns, "web"))
+			assert.NoError(t, client.Tracker().Add(pod("web")))
+			synctest.Wait()
+			require.Equal(t, testkit.Must(client.Tracker().Get(podsResource, ns, "web")), testkit.Must(client.CoreV1().Pods(ns).Get(t.Context(), "web", get)))
+		}
+	}, pod("web"))
 }
 
 func TestABurstOfWritesToTheTrackerLosesNone(t *testing.T) {

@@ -158,7 +158,7 @@ func (r *resource) update(old *object, d *draft, req request) (*object, error) {
 	case old.sameContent(updated):
 		return old, nil
 	case req.dryRun:
-	case finalized(updated):
+	case finalized(old, updated):
 		// As on the API server, the reply keeps the old resourceVersion, and
 		// watchers never see the object without its finalizer.
 		r.remove(old)

@@ -108,6 +108,15 @@ func TestAFinalizerHoldsADeletion(t *testing.T) {
 	}, held)
 }
 
+func TestAPodInItsGracePeriodSurvivesAnUpdate(t *testing.T) {
+	leaving := pod("web")
+	leaving.DeletionTimestamp = &metav1.Time{Time: time.Unix(1, 0)}
+	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
+		require.NoError(t, touch(t.Context(), client, 1))
+		assert.NotNil(t, testkit.Must(client.CoreV1().Pods(ns).Get(t.Context(), "web", get)).DeletionTimestamp)
+	}, leaving)
+}
+
 func TestDryRunsAndFailedPreconditionsStoreNothing(t *testing.T) {
 	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
 		api, dry := client.CoreV1().Pods(ns), []string{metav1.DryRunAll}
@@ -241,4 +250,13 @@ func TestLaterReactorsComeFirstAndClientsetsShareNoObjects(t *testing.T) {
 		_, err = east.AppsV1().Deployments(ns).GetScale(t.Context(), "web", get)
 		assert.ErrorIs(t, err, assert.AnError)
 	})
+}
+
+func BenchmarkCreate(b *testing.B) {
+	client, want := fake.NewClientset(), deployment("")
+	want.GenerateName = "web-"
+	fakeserver.Serve(b, client)
+	for b.Loop() {
+		testkit.Must(client.AppsV1().Deployments(ns).Create(b.Context(), want, create))
+	}
 }
