@@ -21,6 +21,7 @@ require (
 require (
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/ctrlsync/ctrlsync/crsync v0.0.0
 	github.com/davecgh/go-spew v1.1.2-0.20180830191138-d8f796af33cc // indirect
 	github.com/emicklei/go-restful/v3 v3.13.0 // indirect
 	github.com/evanphx/json-patch/v5 v5.9.11 // indirect
@@ -74,3 +75,5 @@ require (
 )
 
 replace github.com/ctrlsync/ctrlsync => ../..
+
+replace github.com/ctrlsync/ctrlsync/crsync => ../../crsync

@@ -1,0 +1,3 @@
+// Package operator tests crsync on a real API server, beside stock
+// controller-runtime.
+package operator
