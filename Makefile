@@ -31,8 +31,8 @@ faults-long: ## Run the fault test with ten more rounds of three faults at once;
 	cd internal/e2e && go test -count=1 -timeout 90m -v ./faults -rounds 10 -seed $(SEED)
 
 ONLY ?= .
-bench: ## Measure beside the peers and redraw docs/restart.svg; ONLY=regexp
-	cd internal/e2e && go test -count=1 -timeout 60m -tags bench -run '$(ONLY)' -v ./bench -chart $(CURDIR)/docs/restart.svg
+bench: ## Measure beside the peers and redraw the charts in docs/; ONLY=regexp
+	cd internal/e2e && go test -count=1 -timeout 60m -tags bench -run '$(ONLY)' -v ./bench -charts $(CURDIR)/docs
 
 FUZZTIME ?= 1m
 fuzz: ## Run each fuzz target for FUZZTIME

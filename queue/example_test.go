@@ -103,3 +103,44 @@ func ExampleNew() {
 	// resync-2
 	// cancelled: true
 }
+
+func ExampleNewFair() {
+	namespaceOf := func(key cache.ObjectName) string { return key.Namespace }
+	workQueue := queue.NewFair(nil, namespaceOf, queue.Config{Name: "apps", RetryRate: 10})
+	defer workQueue.ShutDown()
+
+	for _, name := range []string{"a", "b", "c"} {
+		workQueue.Add(cache.NewObjectName("greedy", name))
+	}
+	workQueue.Add(cache.NewObjectName("modest", "a"))
+
+	for workQueue.Len() > 0 {
+		key, _ := workQueue.Get()
+		fmt.Println(key)
+		workQueue.Done(key)
+	}
+	// Output:
+	// greedy/a
+	// modest/a
+	// greedy/b
+	// greedy/c
+}
+
+func ExampleViaOwner() {
+	jobKind, cronJobKind := schema.GroupKind{Group: "batch", Kind: "Job"}, schema.GroupKind{Group: "batch", Kind: "CronJob"}
+	childOf := func(owner metav1.Object, kind schema.GroupKind, name string) *metav1.ObjectMeta {
+		ref := metav1.NewControllerRef(owner, kind.WithVersion("v1"))
+		return &metav1.ObjectMeta{Namespace: "shop", Name: name, OwnerReferences: []metav1.OwnerReference{*ref}}
+	}
+	job := childOf(&metav1.ObjectMeta{Name: "backup"}, cronJobKind, "backup-1")
+	// In a controller: jobInformer.GetStore().
+	jobs := cache.NewStore(cache.MetaNamespaceKeyFunc)
+	if err := jobs.Add(job); err != nil {
+		log.Fatal(err)
+	}
+
+	cronJobOfPod := queue.ViaOwner(jobKind, jobs, queue.Owner(cronJobKind))
+
+	fmt.Println(cronJobOfPod(childOf(job, jobKind, "backup-1-x7k2p")))
+	// Output: [shop/backup] <nil>
+}

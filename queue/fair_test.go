@@ -1,7 +1,6 @@
 package queue_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -42,19 +41,4 @@ func TestIdleGroupsHoldNoMemory(t *testing.T) {
 	}
 	require.Len(t, serveAll(q), 100_000)
 	assert.Less(t, testkit.Heap()-before, int64(200<<10))
-}
-
-// BenchmarkFair shows whether the cost of a key grows with the number of groups.
-func BenchmarkFair(b *testing.B) {
-	for _, groups := range []int{10, 10_000} {
-		b.Run(fmt.Sprint(groups, " groups"), func(b *testing.B) {
-			q := newFairQueue(b)
-			for i := range 100_000 {
-				q.Add(fmt.Sprint(i%groups, "/", i))
-			}
-			for b.Loop() {
-				q.Add(serveOne(q))
-			}
-		})
-	}
 }

@@ -1,13 +1,11 @@
 // Package scenario runs whole controllers, built from the run-time packages, on
-// fake clientsets. Call its functions inside a testing/synctest bubble.
+// fake clientsets. All but EventWrites must be called inside a testing/synctest bubble.
 package scenario
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,8 +25,8 @@ import (
 // Queue is a work queue from any library.
 type Queue = workqueue.TypedRateLimitingInterface[cache.ObjectName]
 
-// Controller describes a controller that owns Deployments and watches their
-// ReplicaSets.
+// Controller describes a controller whose primary kind is Deployments, and that
+// watches their ReplicaSets.
 type Controller struct {
 	Client  kubernetes.Interface
 	Queue   Queue
@@ -83,39 +81,4 @@ func Fleet(n int, withChildren bool, extra ...runtime.Object) *fake.Clientset {
 		}
 	}
 	return fake.NewSimpleClientset(extra...) // tracking managed fields is slow, and beside the point
-}
-
-// MixedFleet runs 1,000 objects for ten minutes with a 30 s resync: 700 need
-// nothing, 100 need one change, 100 are invalid, and 100 wait 45 s and then
-// need one change. It returns the Events that the Policy recorded, and the
-// number that a controller which reports every result would have.
-func MixedFleet(t testing.TB, q Queue) (events []testkit.Event, results int) {
-	t.Helper()
-	index := map[string]int{}
-	for i := range 1000 {
-		index[testkit.Name(i)] = i
-	}
-	recorder, syncs, changed := &testkit.Recorder{}, testkit.NewRate(), map[string]bool{}
-	arrives := time.Now().Add(45 * time.Second)
-
-	Controller{
-		Client: Fleet(1000, false), Queue: q,
-		Resync: informer.Resync{Default: 30 * time.Second}, Policy: update.Options{Recorder: recorder},
-		Sync: func(_ context.Context, key cache.ObjectName) update.Status {
-			syncs.Count(0)
-			obj, i := testkit.Settled(key.Name), index[key.Name]
-			switch {
-			case i < 700 || changed[key.Name]:
-				return update.Noop("").For(obj)
-			case i >= 800 && i < 900:
-				return update.Fatal(errors.New("invalid")).For(obj)
-			case i >= 900 && time.Now().Before(arrives):
-				return update.Incomplete(errors.New("waiting")).For(obj)
-			}
-			changed[key.Name] = true
-			return update.Success("changed").For(obj)
-		},
-	}.Start(t)
-	time.Sleep(10 * time.Minute)
-	return recorder.Events(), syncs.Total()
 }

@@ -12,7 +12,7 @@ import (
 // Namespace is the namespace of the objects made here.
 const Namespace = "shop"
 
-// DeploymentKind is the kind that the tests' controllers own.
+// DeploymentKind is the primary kind of the tests' controllers.
 var DeploymentKind = schema.GroupKind{Group: "apps", Kind: "Deployment"}
 
 // Name returns the name of object number i.

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,7 +20,13 @@ import (
 	"github.com/ctrlsync/ctrlsync/queue"
 )
 
-var chartFile = flag.String("chart", "", "write the chart of a restart to this SVG `file`")
+var chartFolder = flag.String("charts", "", "write restart.svg and outage.svg to this `folder`")
+
+func saveChart(t *testing.T, name string, svg []byte) {
+	if *chartFolder != "" {
+		require.NoError(t, os.WriteFile(filepath.Join(*chartFolder, name), svg, 0o644))
+	}
+}
 
 const (
 	restartKeys   = 10_000
@@ -77,16 +84,20 @@ func TestSpread(t *testing.T) {
 	row{measure: measure, ours: m[0], peer: "random jitter", theirs: m[1], wantAtMost: 1.06}.print()
 	row{measure: measure, ours: m[0], peer: "no jitter", theirs: m[2]}.print()
 
-	if *chartFile != "" {
-		require.NoError(t, os.WriteFile(*chartFile, chart([]panel{
-			{"No jitter", "#c2410c", none(1)}, {"Random jitter", "#6b7280", jitter(1)}, {"ctrlsync", "#1d4ed8", ours(1)},
-		}), 0o644))
-	}
+	saveChart(t, "restart.svg", restartChart([]panel{
+		{"No jitter", orange, none(1)}, {"Random jitter", grey, jitter(1)}, {"ctrlsync", blue, ours(1)},
+	}))
 }
 
 func TestEvents(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		events, results := scenario.MixedFleet(t, queue.New[cache.ObjectName](nil, queue.Config{}))
-		row{measure: "Recorder calls, 1,000 objects for 10 min", ours: float64(len(events)), peer: "every result", theirs: float64(results), wantAtMost: 400}.print()
-	})
+	writes := func(start scenario.MixedFleet) (total float64) {
+		for _, n := range scenario.EventWrites(t, start) {
+			total += float64(n)
+		}
+		return total
+	}
+	row{
+		measure: "Event writes, 1,000 objects for 10 min", ours: writes(scenario.MixedFleetOnCtrlsync),
+		peer: "client-go, changes and failures", theirs: writes(scenario.MixedFleetOnClientGo), wantAtMost: 400,
+	}.print()
 }

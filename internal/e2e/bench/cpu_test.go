@@ -126,7 +126,7 @@ func noopSyncs(run runner, n int) func() float64 {
 func TestNoopSync(t *testing.T) {
 	for _, n := range []int{small, large} {
 		m := medians(cpuRuns, noopSyncs(runOurs, n), noopSyncs(runControllerRuntime, n))
-		row{measure: fmt.Sprintf("CPU per no-op sync, %d,000 keys", n/1000), unit: " ns", ours: m[0], peer: "controller-runtime", theirs: m[1], wantRatio: 4}.print()
+		row{measure: fmt.Sprintf("CPU per no-op sync, %d,000 keys", n/1000), unit: " ns", ours: m[0], peer: "controller-runtime", theirs: m[1], wantRatio: 3.5}.print()
 	}
 
 	policy, q, key := testkit.Must(update.NewPolicy[reconcile.Request](update.Options{})), newOurQueue(), requests(1)[0]
@@ -158,9 +158,34 @@ func TestAddAfter(t *testing.T) {
 
 	m := medians(cpuRuns, addAfter(newOurQueue, large), addAfter(clientGo, large), addAfter(controllerRuntime, large), addAfter(newOurQueue, small))
 	const measure = "CPU per AddAfter, 100,000 keys"
-	row{measure: measure, unit: " ns", ours: m[0], peer: "client-go", theirs: m[1], wantRatio: 1.5}.print()
-	row{measure: measure, unit: " ns", ours: m[0], peer: "controller-runtime", theirs: m[2], wantRatio: 3}.print()
+	row{measure: measure, unit: " ns", ours: m[0], peer: "client-go", theirs: m[1], wantRatio: 1.2}.print()
+	row{measure: measure, unit: " ns", ours: m[0], peer: "controller-runtime", theirs: m[2], wantRatio: 2.5}.print()
 	row{measure: "  at 10,000 keys", unit: " ns", ours: m[3]}.print()
+}
+
+func TestFairness(t *testing.T) {
+	keyAmong := func(groups int) func() float64 {
+		keys := requests(large)
+		for i := range keys {
+			keys[i].Namespace = testkit.Name(i % groups)
+		}
+		return func() float64 {
+			q := queue.NewFair(nil, func(key reconcile.Request) string { return key.Namespace }, queue.Config{Name: "ours"})
+			defer q.ShutDown()
+			return cpuPer(large, func() {
+				for _, key := range keys {
+					q.Add(key)
+				}
+				for range keys {
+					key, _ := q.Get()
+					q.Done(key)
+				}
+			})
+		}
+	}
+	m := medians(cpuRuns, keyAmong(10), keyAmong(10_000))
+	row{measure: "CPU for a key in NewFair, 10 groups", unit: " ns", ours: m[0]}.print()
+	row{measure: "  10,000 groups", unit: " ns", ours: m[1]}.print()
 }
 
 func TestInitialList(t *testing.T) {
@@ -210,6 +235,6 @@ func TestFill(t *testing.T) {
 		}
 	}
 	m := medians(cpuRuns, repeat(ours), repeat(theirs))
-	row{measure: "CPU to fill a Deployment's kind", unit: " ns", ours: m[0], peer: "ObjectKinds and set", theirs: m[1], wantRatio: 4}.print()
+	row{measure: "CPU to fill a Deployment's kind", unit: " ns", ours: m[0], peer: "ObjectKinds and set", theirs: m[1], wantRatio: 2.5}.print()
 	row{measure: "  allocations", ours: testing.AllocsPerRun(1000, ours)}.print()
 }

@@ -53,6 +53,9 @@ type controller struct {
 	kinds    *typemeta.Filler
 	factory  *informer.Factory
 	policy   *update.Policy[cache.ObjectName]
+	queue    *queue.Queue[cache.ObjectName]
+
+	widgetWrites, childWrites *queue.Writes[cache.ObjectName]
 
 	widgetCache cache.Store
 	childCache  corelisters.ConfigMapNamespaceLister
@@ -71,6 +74,7 @@ func lead(ctx context.Context, config *rest.Config, replica string, w *witness) 
 		policy: testkit.Must(update.NewPolicy[cache.ObjectName](update.Options{
 			Recorder:     update.LegacyRecorder(broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: replica})),
 			DrainTimeout: time.Second,
+			SyncTimeout:  time.Minute,
 		})),
 	}
 	c.factory = testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{
@@ -80,12 +84,15 @@ func lead(ctx context.Context, config *rest.Config, replica string, w *witness) 
 		Transform: informer.Chain(informer.StripManagedFields, c.kinds.Transform, informer.Compact()),
 	}))
 	defer c.factory.Shutdown()
-	q := queue.New(queue.Backoff[cache.ObjectName](5*time.Millisecond, 5*time.Second), queue.Config{Name: "widgets"})
+	lastDigit := func(key cache.ObjectName) string { return key.Name[len(key.Name)-1:] }
+	q := queue.NewFair(nil, lastDigit, queue.Config{Name: "widgets", RetryRate: 10})
 	defer q.ShutDown()
+	c.queue = q
 	enqueuer := testkit.Must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: 3 * time.Second, Logger: testkit.NewLog(0).Logger}))
 
 	owners, children := testkit.Must(informer.ForDynamic(c.factory, dyn, widgets)), testkit.Must(informer.For(c.factory, kube.CoreV1().ConfigMaps))
 	c.widgetCache, c.childCache = owners.GetStore(), corelisters.NewConfigMapLister(children.GetIndexer()).ConfigMaps(testkit.Namespace)
+	c.widgetWrites, c.childWrites = testkit.Must(q.Track(owners)), testkit.Must(q.Track(children))
 	testkit.Must(owners.AddEventHandler(enqueuer))
 	testkit.Must(children.AddEventHandler(enqueuer.Related(queue.Owner(widgets.GroupVersionKind.GroupKind()), queue.RelatedOptions{})))
 	testkit.Must(owners.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(obj any) {
@@ -125,18 +132,19 @@ func (c *controller) sync(ctx context.Context, key cache.ObjectName) update.Stat
 	switch {
 	case exists:
 		widget := obj.(*unstructured.Unstructured)
-		written := c.writeChild(ctx, widget, child)
+		written := c.writeChild(ctx, key, widget, child)
 		if written.Err() != nil {
 			return written.For(widget)
 		}
-		return update.Join(written, c.writeStatus(ctx, widget)).For(widget)
+		return update.Join(written, c.writeStatus(ctx, key, widget)).For(widget)
 	case err == nil && child != nil:
 		err = client.IgnoreNotFound(c.children.Delete(ctx, key.Name, *metav1.NewPreconditionDeleteOptions(string(child.UID))))
+		c.childWrites.Deleted(key, child, err)
 	}
 	return update.FromError(err)
 }
 
-func (c *controller) writeChild(ctx context.Context, widget *unstructured.Unstructured, child *corev1.ConfigMap) update.Status {
+func (c *controller) writeChild(ctx context.Context, key cache.ObjectName, widget *unstructured.Unstructured, child *corev1.ConfigMap) update.Status {
 	if isChildOf(child, widget) {
 		return update.Noop("")
 	}
@@ -146,24 +154,26 @@ func (c *controller) writeChild(ctx context.Context, widget *unstructured.Unstru
 	}
 	var err error
 	if child == nil {
-		_, err = c.children.Create(ctx, want, metav1.CreateOptions{})
+		child, err = c.children.Create(ctx, want, metav1.CreateOptions{})
 	} else {
 		want.ResourceVersion = child.ResourceVersion
-		_, err = c.children.Update(ctx, want, metav1.UpdateOptions{})
+		child, err = c.children.Update(ctx, want, metav1.UpdateOptions{})
 	}
+	c.childWrites.Wrote(key, child, err)
 	if err != nil {
 		return update.FromError(err)
 	}
 	return update.Success("wrote the ConfigMap")
 }
 
-func (c *controller) writeStatus(ctx context.Context, widget *unstructured.Unstructured) update.Status {
+func (c *controller) writeStatus(ctx context.Context, key cache.ObjectName, widget *unstructured.Unstructured) update.Status {
 	if isObserved(widget) {
 		return update.Noop("")
 	}
 	widget = widget.DeepCopy()
 	widget.Object["status"] = map[string]any{"observedGeneration": widget.GetGeneration()}
-	_, err := c.widgets.UpdateStatus(ctx, widget, metav1.UpdateOptions{})
+	written, err := c.widgets.UpdateStatus(ctx, widget, metav1.UpdateOptions{})
+	c.widgetWrites.Wrote(key, written, err)
 	return update.FromError(err)
 }
 

@@ -79,6 +79,15 @@ var faults = []fault{
 		h.panicking.Store(true)
 		return func() { h.panicking.Store(false) }
 	}},
+	{"watches lag", func(h *harness) func() {
+		h.proxy.DelayWatches(faultLasts / 2)
+		return func() { h.proxy.DelayWatches(0) }
+	}},
+	{"the queue is paused", func(h *harness) func() {
+		q := h.leading().queue
+		q.Pause()
+		return q.Resume
+	}},
 	{"the leader stops", func(h *harness) func() {
 		leader := h.leading().replica
 		h.replicas[leader]()
@@ -227,6 +236,7 @@ func (h *harness) converge(after string) {
 		leader := h.leader.Load()
 		require.NotNil(t, leader, "a leader")
 		require.NoError(t, leader.factory.Check())
+		require.NoError(t, leader.policy.Check())
 		require.Empty(t, leader.policy.Failing())
 
 		owners, err := h.widgets.List(h.t.Context(), metav1.ListOptions{})
