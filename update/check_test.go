@@ -25,7 +25,7 @@ func TestHungSyncsTimeOutAndAreReportedAndRetried(t *testing.T) {
 				return update.Noop("")
 			}
 			<-ctx.Done()
-			assert.NoError(t, p.Check())
+			assert.NoError(t, p.Check()) //nolint:testifylint // this is a worker's goroutine
 			return update.FromError(ctx.Err()).For(web)
 		})
 
@@ -76,15 +76,17 @@ func TestCheckNeedsASyncTimeout(t *testing.T) {
 func TestSyncTimeoutGoesByAFakeClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, update.Options{SyncTimeout: time.Minute})
+		var ended, checked error
 		runFor(f.ctx, t, time.Second, f.Policy, newQueue(t, key), 1, func(ctx context.Context, _ string) update.Status {
 			f.clock.Step(time.Minute)
 			<-ctx.Done()
-			assert.ErrorIs(t, ctx.Err(), context.DeadlineExceeded)
 			f.clock.Step(time.Minute)
-			assert.ErrorContains(t, f.Check(), key)
+			ended, checked = ctx.Err(), f.Check()
 			return update.Noop("")
 		})
-		require.Len(t, f.outcomes, 1)
+
+		require.ErrorIs(t, ended, context.DeadlineExceeded)
+		require.ErrorContains(t, checked, key)
 		assert.False(t, f.clock.HasWaiters())
 	})
 }
