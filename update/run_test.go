@@ -141,10 +141,10 @@ func TestAPanicIsLoggedWhateverFailedBefore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, attempts := testkit.NewLog(0), 0
 		runFor(log.In(t.Context()), t, time.Minute, newPolicy(t, update.Options{}), newQueue(t, key), 1, func(context.Context, string) update.Status {
-			if attempts++; attempts == 10 {
+			if attempts++; attempts == 13 {
 				panic("boom")
 			}
-			return update.Recoverable(fmt.Errorf("request %d", attempts))
+			return update.Recoverable(errBoom).WithReason(fmt.Sprint("Reason", attempts))
 		})
 		assert.Contains(t, log.String(), "Sync panicked")
 	})

@@ -168,6 +168,7 @@ func TestAShardWhoseCacheIsBehindDoesNotTakeTheChildBack(t *testing.T) {
 		c.startShard("0")
 		require.Len(t, c.secrets(), 1)
 		c.Lag("configmaps", time.Minute)
+		c.Lag("secrets", time.Second) // so that time would pass during a fight over the child
 		c.edit("web", 1, "moved")
 		c.client.ClearActions()
 
