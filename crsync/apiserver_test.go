@@ -204,7 +204,12 @@ func streamEvents(r *http.Request, objects dynamic.ResourceInterface, selected m
 			}
 		}
 	}()
-	return reader, nil
+	// Closing the writer ends the stream with EOF. Any other error becomes an event,
+	// which controller-runtime's filter of metadata watches waits for ever to hand on.
+	return struct {
+		io.Reader
+		io.Closer
+	}{reader, writer}, nil
 }
 
 // asAccepted cuts a reply down to its metadata if the client has asked for that.

@@ -23,6 +23,9 @@ const (
 	// A watch asks for a missing kind every ten seconds. One that nobody has asked
 	// for in this long was only probed for, and is not needed.
 	missingKindExpiry = 30 * time.Second
+	// A watch that has failed the manager asks no more, and the other controllers
+	// can then take this long to stop before the cache does.
+	missingKindExpiryAtStop = 10 * time.Minute
 )
 
 // cacheState is how far the manager has come. Caches.mu guards it.
@@ -52,7 +55,10 @@ type missingKind struct {
 // the caches cannot sync until that webhook is reachable.
 func (c *Caches) Check() error {
 	c.mu.Lock()
-	state, now := c.state, c.stoppedAt
+	state, now, expiry := c.state, c.stoppedAt, missingKindExpiry
+	if c.isStopping() {
+		expiry = missingKindExpiryAtStop
+	}
 	informers, missing := slices.Clone(c.informers), maps.Clone(c.missing)
 	c.mu.Unlock()
 	if now.IsZero() {
@@ -68,7 +74,7 @@ func (c *Caches) Check() error {
 	case started:
 	}
 	for _, name := range slices.Sorted(maps.Keys(missing)) {
-		if kind := missing[name]; now.Sub(kind.askedAt) < missingKindExpiry {
+		if kind := missing[name]; now.Sub(kind.askedAt) < expiry {
 			errs = append(errs, fmt.Errorf("%s: no informer: %w", name, kind.err))
 		}
 	}
@@ -79,6 +85,23 @@ func (c *Caches) Check() error {
 		return fmt.Errorf("crsync: %w", err)
 	}
 	return nil
+}
+
+// isStopping needs c.mu.
+func (c *Caches) isStopping() bool {
+	select {
+	case <-c.stopping:
+		return true
+	default:
+		return false
+	}
+}
+
+// reportBypass logs, once, that the user's NewCache has replaced one of the options.
+func (c *Caches) reportBypass(field string) {
+	c.bypassReport.Do(func() {
+		c.logger.Error(nil, "NewCache has replaced an option that Install has set, so writes are not tracked; set it in the manager's Cache options", "field", field)
+	})
 }
 
 // move reports whether the state was from, and is now to.
@@ -163,6 +186,9 @@ func (c *checkedCache) nameOf(obj client.Object) string {
 }
 
 func (c *checkedCache) note(name string, err error) {
+	if err == nil && !c.caches.madeInformer.Load() {
+		c.caches.reportBypass("NewInformer")
+	}
 	c.caches.mu.Lock()
 	defer c.caches.mu.Unlock()
 	// A timeout comes from an informer that exists, and that knows the real cause.

@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -80,6 +81,8 @@ type Controller struct {
 	kind    schema.GroupVersionKind
 	opts    Options
 	policy  *update.Policy[reconcile.Request]
+
+	missingOptionsReport, unsettledHint sync.Once
 
 	optionsTaken atomic.Bool
 	logger       atomic.Pointer[logr.Logger]  // logger has the fields that the builder's would.
@@ -201,7 +204,13 @@ func (c *Controller) canWait(request reconcile.Request) bool {
 	if c.opts.Settled != nil {
 		return c.opts.Settled(obj)
 	}
-	return queue.Settled(obj)
+	if queue.Settled(obj) {
+		return true
+	}
+	c.unsettledHint.Do(func() {
+		c.builderLogger(&request).Info("An object is not settled, so it is not spread at start; if its kind reports no observed generation, set Options.Settled")
+	})
+	return false
 }
 
 // cachedPrimary returns nil if the cache cannot show the object at once. The

@@ -93,7 +93,7 @@ func withOperator(t *testing.T, adapted bool, test func(*testing.T, *operator)) 
 		o.managerOptions.Logger = o.log.Logger
 		o.managerOptions.Metrics.BindAddress = "0"
 		o.managerOptions.Controller.SkipNameValidation = ptr.To(true)
-		o.managerOptions.Controller.UsePriorityQueue = ptr.To(true) // It is the default from v0.23.
+		o.managerOptions.Controller.UsePriorityQueue = ptr.To(true)            // It is the default from v0.23.
 		o.managerOptions.Cache.SyncPeriod = ptr.To(100 * 365 * 24 * time.Hour) // No resync adds to a count.
 		o.managerOptions.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) {
 			return mapper{builtInKinds, o.server}, nil

@@ -98,6 +98,9 @@ func (m *managedInformer) observed(lw cache.ListerWatcherWithContext) *cache.Lis
 		},
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 			w, err := lw.WatchWithContext(context.WithValue(ctx, informerKey{}, m), opts)
+			if err == nil && m.scope.Load() == nil {
+				m.caches.reportBypass("HTTPClient")
+			}
 			switch {
 			case opts.SendInitialEvents == nil:
 				note(ctx, &m.watchErr, err)

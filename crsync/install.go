@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -43,6 +44,9 @@ type CacheOptions struct {
 type Caches struct {
 	opts   CacheOptions
 	logger logr.Logger
+
+	madeInformer atomic.Bool
+	bypassReport sync.Once
 
 	mu        sync.Mutex
 	state     cacheState
@@ -118,6 +122,7 @@ func (c *Caches) newCache(newCache cache.NewCacheFunc, config *rest.Config, opts
 			// The hook has no error result, and controller-runtime has checked all that could fail.
 			panic(fmt.Sprintf("crsync: make informer for %T: %v", example, err))
 		}
+		c.madeInformer.Store(true)
 		return inf
 	}
 	inner, err := newCache(config, opts)
@@ -149,9 +154,7 @@ func (c *Caches) register(inf *managedInformer) {
 func (c *Caches) noteEnd(inf *managedInformer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	select {
-	case <-c.stopping:
-	default:
+	if !c.isStopping() {
 		c.informers = slices.DeleteFunc(c.informers, func(other *managedInformer) bool { return other == inf })
 	}
 }

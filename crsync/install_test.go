@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
@@ -202,6 +203,13 @@ func TestAFailedStartNamesTheKindAndTheCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			sideBySide(t, func(t *testing.T, o *operator) {
 				tt.arrange(o.server)
+				o.managerOptions.GracefulShutdownTimeout = ptr.To(2 * time.Minute)
+				o.makeManager()
+				require.NoError(t, o.manager.Add(manager.RunnableFunc(func(ctx context.Context) error {
+					<-ctx.Done()
+					time.Sleep(time.Minute) // The cache stops long after the watch has last asked.
+					return nil
+				})))
 				o.start(succeed)
 				pass(time.Hour)
 				err := o.stop()

@@ -1,6 +1,7 @@
 package crsync_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -9,8 +10,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -71,6 +74,37 @@ func TestInstallNamesEachSettingThatCannotWork(t *testing.T) {
 	} {
 		_, err := crsync.Install(tt.manager, tt.opts)
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestASetupThatBypassesCrsyncIsLoggedOnce(t *testing.T) {
+	replacing := func(replace func(*ctrlcache.Options)) func(*operator) {
+		return func(o *operator) {
+			o.managerOptions.NewCache = func(config *rest.Config, opts ctrlcache.Options) (ctrlcache.Cache, error) {
+				replace(&opts)
+				return ctrlcache.New(config, opts)
+			}
+		}
+	}
+	for want, arrange := range map[string]func(*operator){
+		`field="NewInformer"`: replacing(func(opts *ctrlcache.Options) { opts.NewInformer = cache.NewSharedIndexInformer }),
+		`field="HTTPClient"`:  replacing(func(opts *ctrlcache.Options) { opts.HTTPClient = nil }),
+		"pass Controller.Options": func(o *operator) {
+			o.adapt = func(_ *crsync.Controller, r reconcile.Reconciler) reconcile.Reconciler {
+				return must(crsync.New(o.manager, o.primary, crsync.Options{})).Wrap(r)
+			}
+		},
+		"set Options.Settled": func(o *operator) { o.options.Window = time.Minute },
+	} {
+		withOperator(t, true, func(t *testing.T, o *operator) {
+			o.putMany(2, "web", unsettled)
+			arrange(o)
+			o.start(succeed)
+			pass(time.Minute)
+
+			assert.Equal(t, 2, o.namesReconciled("web"))
+			assert.Equal(t, 1, strings.Count(o.log.String(), want), want)
+		})
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -58,9 +59,10 @@ type ending struct {
 func (c *Controller) reconciler(run func(context.Context, reconcile.Request) ending) reconcile.Func {
 	return func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 		ctx = log.IntoContext(ctx, unfiltered(log.FromContext(ctx)))
-		// It is nil if a test calls Reconcile itself.
 		q := c.queue.Load()
-		if q != nil {
+		if q == nil {
+			c.reportMissingOptions(ctx)
+		} else {
 			// The controller shuts its queue down a moment after it has ended the context.
 			if errors.Is(ctx.Err(), context.Canceled) {
 				return reconcile.Result{}, unreportedError{ctx.Err()}
@@ -82,6 +84,15 @@ func (c *Controller) reconciler(run func(context.Context, reconcile.Request) end
 			err = unreportedError{err}
 		}
 		return result, err
+	}
+}
+
+// reportMissingOptions says nothing to a test that calls Reconcile itself.
+func (c *Controller) reportMissingOptions(ctx context.Context) {
+	if controller.ReconcileIDFromContext(ctx) != "" {
+		c.missingOptionsReport.Do(func() {
+			log.FromContext(ctx).Error(nil, "The controller has not got crsync's queue; pass Controller.Options to the builder's last WithOptions")
+		})
 	}
 }
 
