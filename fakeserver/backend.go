@@ -64,8 +64,10 @@ func (b *backend) resourceOf(action clienttesting.Action) (r *resource, err erro
 }
 
 func (b *backend) react(action clienttesting.Action) (bool, runtime.Object, error) {
-	if _, generic := action.(clienttesting.GenericActionImpl); generic {
-		return false, nil, nil // such as a Pod's log, which the fake makes up
+	switch action.(type) {
+	case clienttesting.ActionImpl, clienttesting.GenericActionImpl:
+		// These are discovery and a Pod's log, which the fake answers by itself.
+		return false, nil, nil
 	}
 	s := b.server
 	s.mu.Lock()
