@@ -2,8 +2,10 @@ package fakeserver
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -20,7 +22,34 @@ type selector struct {
 func (s selector) matches(o *object) bool {
 	return o != nil && (s.namespace == "" || s.namespace == o.GetNamespace()) &&
 		(s.labels.Empty() || s.labels.Matches(labels.Set(o.GetLabels()))) &&
-		s.fields.Matches(fieldsByPath(o.Object))
+		s.fields.Matches(selectableFields(o))
+}
+
+// selectableFields adds the booleans that the API server reads as "false" where
+// the object omits them.
+func selectableFields(o *object) fields.Fields {
+	switch typed := o.typed.(type) {
+	case *corev1.Node:
+		return withBool{o.Object, "spec.unschedulable", typed.Spec.Unschedulable}
+	case *corev1.Pod:
+		return withBool{o.Object, "spec.hostNetwork", typed.Spec.HostNetwork}
+	}
+	return fieldsByPath(o.Object)
+}
+
+type withBool struct {
+	others fieldsByPath
+	path   string
+	value  bool
+}
+
+func (f withBool) Has(path string) bool { return f.Get(path) != "" }
+
+func (f withBool) Get(path string) string {
+	if path == f.path {
+		return strconv.FormatBool(f.value)
+	}
+	return f.others.Get(path)
 }
 
 // fieldsByPath reads the name in a field selector as a path into the object.

@@ -64,6 +64,21 @@ func TestSelectorsApplyToListsWatchesAndCollections(t *testing.T) {
 	}, pod("a"), pod("b"))
 }
 
+func TestAFieldSelectorMatchesAFalseThatIsOmitted(t *testing.T) {
+	open := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "open"}}
+	cordoned := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "cordoned"}, Spec: corev1.NodeSpec{Unschedulable: true}}
+	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
+		for selector, want := range map[string]string{
+			"spec.unschedulable=false": "ADDED open", "spec.unschedulable!=false": "ADDED cordoned", "spec.unschedulable=true": "ADDED cordoned",
+		} {
+			w := testkit.Must(client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{FieldSelector: selector}))
+			assert.Equal(t, []string{want}, arrived(w), selector)
+		}
+		pods := testkit.Must(client.CoreV1().Pods(ns).List(t.Context(), metav1.ListOptions{FieldSelector: "spec.hostNetwork=false,spec.nodeName="}))
+		assert.Len(t, pods.Items, 1)
+	}, open, cordoned, pod("web"))
+}
+
 func TestEveryKindOfInformerFollowsLagAndExpiry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		typed, dynamic := fake.NewClientset(pod("a")), dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), widget("a"))
