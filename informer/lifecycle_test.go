@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -14,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -174,43 +174,25 @@ func TestShutdownWaitsForHandlersAndIsFinal(t *testing.T) {
 	})
 }
 
-// answering is a client whose watches, once it is told so, give a fixed answer.
-type answering struct {
-	*scripted
-	answer atomic.Pointer[func() (watch.Interface, error)]
-}
-
-func (c *answering) in(string) *answering { return c }
-
-func (c *answering) Watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	if answer := c.answer.Load(); answer != nil {
-		return (*answer)()
-	}
-	return c.scripted.Watch(ctx, opts)
-}
-
 func TestShutdownDoesNotWaitForAServerInTrouble(t *testing.T) {
 	refused, throttled := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, apierrors.NewTooManyRequests("slow down", 1)
-	for _, tt := range []struct {
-		cause    error
-		inStream bool
-	}{{refused, false}, {throttled, false}, {throttled, true}} {
-		synctest.Test(t, func(t *testing.T) {
-			client, f := &answering{scripted: newScripted(0)}, newFactory(t, informer.Options{})
-			client.refusal.Store(&tt.cause)
-			if tt.inStream {
-				answer := func() (watch.Interface, error) {
-					client.watches.Add(1)
-					events := make(chan watch.Event, 1)
-					events <- watch.Event{Type: watch.Error, Object: &throttled.ErrStatus}
-					return watch.NewProxyWatcher(events), nil
-				}
-				client.answer.Store(&answer)
-			}
-			testkit.Must(informer.For(f, client.in))
+	for name, tt := range map[string]struct {
+		cause error
+		fault func(*http.Request) (*http.Response, error)
+	}{
+		"a refused connection": {refused, func(*http.Request) (*http.Response, error) { return nil, refused }},
+		"a 429":                {throttled, func(*http.Request) (*http.Response, error) { return refuse(throttled), nil }},
+		"a 429 in the stream": {throttled, func(*http.Request) (*http.Response, error) {
+			return respond(http.StatusOK, onTheWire(errorEvent(throttled))), nil
+		}},
+	} {
+		run(t, name, func(t *testing.T) {
+			server := newAPIServer(0, true)
+			server.setFault(tt.fault)
+			f, _ := server.inform(t, informer.Options{})
 			f.Start(testkit.Silent(t.Context()))
 			require.ErrorContains(t, waitForSync(t, f), tt.cause.Error())
-			assert.Less(t, client.watches.Load(), int32(10), "it backs off")
+			assert.Less(t, len(server.take(isStream)), 10, "it backs off")
 
 			began := time.Now()
 			f.Shutdown()
