@@ -45,9 +45,9 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 
 // Check is for a readiness probe. Its error names each kind that has not
 // synced, whose latest list or watch failed, whose last three relists ended
-// early, or that has waited five seconds for a watch; and it wraps the causes.
-// It makes no API call, so it learns of a revoked permission or a silent server
-// only when the open watch ends.
+// early, or that has waited five seconds for a watch or two minutes for a list;
+// and it wraps the causes. It makes no API call, so it learns of a revoked
+// permission or a silent server only when the open watch ends.
 func (f *Factory) Check() error {
 	if err := errors.Join(f.runErr(), errorsOf(f.informers(), (*sharedInformer).healthErr)); err != nil {
 		return fmt.Errorf("informer: %w", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -16,7 +17,9 @@ import (
 // ListWithContext reads one page. The reflector asks for the next for as long as
 // a page has a continue token, whatever limit it had set itself.
 func (s *source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+	s.note(ctx, func(state *sourceState) { state.listingSince = time.Now() })
 	list, err := s.endpoint.list(ctx, s.paged(opts))
+	s.note(ctx, func(state *sourceState) { state.listingSince = time.Time{} })
 	isLaterPage := opts.Continue != ""
 	if !isLaterPage && s.isAbsent(err) {
 		klog.FromContext(ctx).V(2).Info("Optional kind is not served", "kind", s.id.String())

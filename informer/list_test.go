@@ -110,6 +110,32 @@ func TestAListWhoseTokenExpiresIsReadWhole(t *testing.T) {
 	})
 }
 
+func TestCheckFailsWhileARelistGetsNoAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := newAPIServer(1, false)
+		f, _ := server.inform(t, informer.Options{})
+		start(t, f)
+		pass(time.Minute)
+
+		server.setFault(func(r *http.Request) (*http.Response, error) {
+			if isList(r.URL.Query()) {
+				select {
+				case <-time.After(time.Hour):
+				case <-r.Context().Done():
+				}
+			}
+			return nil, nil
+		})
+		server.expire()
+		steadily(time.Minute, func() { require.NoError(t, f.Check(), "a large list may take this long") })
+		pass(2 * time.Minute)
+		steadily(time.Minute, func() { require.ErrorContains(t, f.Check(), "cannot list: no answer for") })
+
+		pass(time.Hour)
+		require.NoError(t, f.Check())
+	})
+}
+
 func TestNoTransformRunsAfterShutdown(t *testing.T) {
 	run(t, "in the middle of a page", func(t *testing.T) {
 		var ended atomic.Int32

@@ -13,6 +13,10 @@ const (
 	// maxWatchWait is how long a request for a watch may go unanswered. The REST
 	// client tries a lost connection ten times in silence, which can take minutes.
 	maxWatchWait = 5 * time.Second
+
+	// maxListWait is twice the time after which an API server, by default, ends a
+	// list itself. The reflector sets no timeout, and would wait for ever.
+	maxListWait = 2 * time.Minute
 )
 
 // sourceState is what a source has learned from its calls. source.mu guards it.
@@ -30,6 +34,10 @@ type sourceState struct {
 	// waitingSince is when the first of the requests for a watch was made that
 	// the server has not answered. It is zero if there is none.
 	waitingSince time.Time
+
+	// listingSince is when the page that is being read was asked for. It is zero
+	// if there is none.
+	listingSince time.Time
 
 	watchTried  bool
 	absent      bool          // an optional kind that the server does not serve
@@ -78,6 +86,8 @@ func (state sourceState) err() error {
 	case !state.waitingSince.IsZero() && time.Since(state.waitingSince) >= maxWatchWait:
 		return fmt.Errorf("cannot watch: no answer for %v; the connection to the API server timed out or was lost",
 			time.Since(state.waitingSince).Round(time.Second))
+	case !state.listingSince.IsZero() && time.Since(state.listingSince) >= maxListWait:
+		return fmt.Errorf("cannot list: no answer for %v", time.Since(state.listingSince).Round(time.Second))
 	}
 	return nil
 }
