@@ -105,6 +105,7 @@ func TestChangedOutsideStatus(t *testing.T) {
 	for _, tt := range tests {
 		old := testkit.Pod(1, 1)
 		old.Generation, old.ResourceVersion = 1, "1"
+		old.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("100m")
 		updated := old.DeepCopy()
 		updated.ResourceVersion = "2"
 		tt.edit(updated)
