@@ -176,23 +176,14 @@ func TestARecoveryHastensOnlyWhatItMay(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			q := tt.queue()
 			defer q.ShutDown()
-			failOnce := func(key string, atLeast time.Duration) {
-				got, _ := q.Get()
-				require.Equal(t, key, got)
-				q.AddRateLimitedAfter(key, atLeast)
-				q.Done(key)
-			}
 			q.Add("slow")
 			for range 30 {
-				failOnce("slow", 0)
+				failNext(t, q, "slow", 0)
 			}
-			failOnce("slow", tt.atLeast)
+			failNext(t, q, "slow", tt.atLeast)
 			failed := time.Now()
 
-			q.Add("quick")
-			failOnce("quick", 0)
-			failOnce("quick", 0)
-			q.Get()
+			beginRetryOnATurn(t, q, "quick")
 			q.Forget("quick")
 			q.Done("quick")
 
@@ -201,6 +192,69 @@ func TestARecoveryHastensOnlyWhatItMay(t *testing.T) {
 			assert.Less(t, time.Since(failed), tt.want+tt.want/4+time.Second, tt.name)
 		})
 	}
+}
+
+// With this rate the budget has one turn, and the next after close to three hours.
+const oneTurn = 0.0001
+
+// failNext waits for key, and fails its sync.
+func failNext(t *testing.T, q *queue.Queue[string], key string, atLeast time.Duration) {
+	t.Helper()
+	got, _ := q.Get()
+	require.Equal(t, key, got)
+	q.AddRateLimitedAfter(key, atLeast)
+	q.Done(key)
+}
+
+// backOffForMinutes gives key the longest backoff, and uses no turn for that.
+func backOffForMinutes(t *testing.T, q *queue.Queue[string], key string, atLeast time.Duration) {
+	t.Helper()
+	for range 30 {
+		q.Cancel(key)
+		q.Add(key)
+		failNext(t, q, key, atLeast)
+	}
+}
+
+// beginRetryOnATurn leaves the caller in the second retry of key.
+func beginRetryOnATurn(t *testing.T, q *queue.Queue[string], key string) {
+	t.Helper()
+	q.Add(key)
+	failNext(t, q, key, 0)
+	failNext(t, q, key, 0)
+	got, _ := q.Get()
+	require.Equal(t, key, got)
+}
+
+func TestATurnFromARecoveryOutlastsARetryAfterAndServesOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := newQueue(t, queue.Config{RetryRate: oneTurn}), time.Now()
+		backOffForMinutes(t, q, "slow", time.Minute)
+		beginRetryOnATurn(t, q, "quick")
+		q.Forget("quick")
+		q.Done("quick")
+
+		failNext(t, q, "slow", 0)
+		assert.Equal(t, time.Minute, time.Since(start))
+		pass(time.Hour)
+		assert.Zero(t, q.Len(), "the next retry waits for the budget again")
+	})
+}
+
+func TestAFreshStartIsNoRecoveryAndMakesTheNextRetryFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{RetryRate: oneTurn})
+		backOffForMinutes(t, q, "slow", 0)
+		beginRetryOnATurn(t, q, "shop/web")
+
+		newEnqueuer(t, q, queue.Options{}).OnAdd(testkit.Settled("web"), false)
+		q.Done("shop/web")
+
+		require.Equal(t, 1, q.Len(), "the other key keeps its backoff")
+		failNext(t, q, "shop/web", 0)
+		pass(10 * time.Millisecond)
+		assert.Equal(t, []string{"shop/web"}, serveAll(q))
+	})
 }
 
 func TestAddAndAddAfterAreNeverHeldBack(t *testing.T) {

@@ -63,8 +63,14 @@ func TestStatusChangesArePacedAndTheLastIsNeverLost(t *testing.T) {
 
 func TestAChangedOfTheUsersIsNotPaced(t *testing.T) {
 	var q calls
-	changeStatus(newEnqueuer(t, &q, queue.Options{Changed: func(_, _ metav1.Object) bool { return true }}), 1000)
+	e := newEnqueuer(t, &q, queue.Options{Changed: func(_, _ metav1.Object) bool { return true }})
+	changeStatus(e, 1000)
 	assert.Equal(t, 1000, wakeUps(&q))
+
+	for range 1000 {
+		e.OnUpdate(testkit.Settled("web"), edited(func(d *appsv1.Deployment) { d.Generation++; d.Status.Replicas++ }))
+	}
+	assert.Equal(t, 1000, wakeUps(&q), "nor where the status raises the generation")
 }
 
 func TestAStatusWriteThatRaisesTheGenerationIsPaced(t *testing.T) {
@@ -189,6 +195,24 @@ func TestAFreshStartResetsThePacesAndTheBackoff(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPaceRunsAnewFromAFreshStartEvenOneThatIsSpread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var q calls
+		e := newEnqueuer(t, &q, queue.Options{Window: window, SpreadUpdates: true, StatusPace: queue.Pace{Interval: time.Hour}})
+		changeStatus(e, 1)
+		pass(30 * time.Minute)
+		e.OnUpdate(testkit.Settled("web"), edited(func(d *appsv1.Deployment) { d.Generation++ }))
+		changeStatus(e, 1)
+		require.Equal(t, 2, wakeUps(&q))
+
+		pass(45 * time.Minute)
+		changeStatus(e, 1)
+		assert.Zero(t, wakeUps(&q), "the end of the old interval gives no wake-up")
+		pass(15 * time.Minute)
+		assert.Equal(t, 1, wakeUps(&q))
+	})
 }
 
 func TestAnIdleEnqueuerHoldsNoMemory(t *testing.T) {

@@ -171,6 +171,38 @@ func TestANewerObjectInARelistProvesNothing(t *testing.T) {
 	})
 }
 
+// reflectorAhead is an informer that has received version 9, whatever its store holds.
+type reflectorAhead struct{ cache.SharedInformer }
+
+func (reflectorAhead) LastSyncResourceVersion() string { return "9" }
+
+func TestAVersionThatOnlyTheReflectorHasProvesNothing(t *testing.T) {
+	for name, write := range map[string]func(tracked){
+		"while older events still reach the store": func(c tracked) {
+			c.wrote(podAt("new", 8))
+			for version := 2; version < 8; version++ {
+				pass(700 * time.Millisecond)
+				c.send(podAt("old", version))
+			}
+		},
+		"until a whole second has been quiet": func(c tracked) {
+			c.wrote(podAt("old", 2))
+			synctest.Wait()
+			c.send(podAt("old", 2))
+			pass(time.Second) // The last poll for that write is now, and so is the first for the next.
+			c.wrote(podAt("new", 8))
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, q := startSource(t, podAt("old", 1)), newQueue(t, queue.Config{})
+			c := tracked{s, testkit.Must(q.Track(reflectorAhead{s.informer})), q}
+			q.Add("owner")
+			write(c)
+			assert.True(t, c.held(), name)
+		})
+	}
+}
+
 func TestOnlyAnOpenOutcomeHoldsForFiveSeconds(t *testing.T) {
 	for err, open := range map[error]bool{
 		apierrors.NewTimeoutError("slow", 0):                          true,
