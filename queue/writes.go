@@ -93,7 +93,7 @@ func (w *Writes[K]) failed(key K, err error) {
 	q := w.queue
 	q.change(key, func(e *entry[K]) {
 		q.dropTimer(e, openWriteTimer)
-		q.setTimer(e, openWriteTimer, q.clock.after(openWriteHold), background)
+		q.setTimer(e, openWriteTimer, q.clock.after(min(openWriteHold, q.cacheTimeout)), background)
 	})
 }
 

@@ -226,6 +226,15 @@ func TestOnlyAnOpenOutcomeHoldsForFiveSeconds(t *testing.T) {
 	}
 }
 
+func TestAShortCacheTimeoutAlsoEndsTheHoldOfAnOpenOutcome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, start := track(t, startSource(t), queue.Config{CacheTimeout: time.Second}), time.Now()
+		c.Wrote("owner", nil, io.ErrUnexpectedEOF)
+		serveOne(c.queue)
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
+
 func TestAHeldKeyKeepsItsLaneAndBackoffAndTakesNoWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := track(t, startSource(t), queue.Config{})
