@@ -140,6 +140,8 @@ func TestANewRuleOnAWholeValueBringsNoStrippedDefaultBack(t *testing.T) {
 		{"another CRD does not", "self == oldSelf", strings.Replace(released, "widgets", "gadgets", 1), nil},
 		{"a field that the rule reads stays", "self == oldSelf || self.obj.b > 0", released, []string{"spec.obj", "spec.obj.a", "spec.obj.b"}},
 		{"so does one that it may read", "self.?obj.optMap(o, o.b).hasValue()", released, []string{"spec.obj", "spec.obj.a", "spec.obj.b"}},
+		{"a name below a field that has no schema is not one of those", "self == oldSelf || self.metadata.?labels.b == ''", released, []string{"spec.obj.a"}},
+		{"a macro on such a field is still scanned", "self == oldSelf || self.metadata.labels.all(k, self.obj.b > 0)", released, []string{"spec.obj", "spec.obj.a", "spec.obj.b"}},
 		{"a function is no field", "(self.obj).b()", released, []string{"spec.obj", "spec.obj.a"}},
 	}
 	for _, tt := range tests {

@@ -154,7 +154,11 @@ func (s *celScanner) selection(value *crd.Schema) *crd.Schema {
 		if field := value.Child(crd.Field(name)); field != nil {
 			return field
 		}
-		return value.Member(fieldName(name))
+		member := value.Member(fieldName(name))
+		if member == nil {
+			s.skipFields()
+		}
+		return member
 	}
 	s.at++
 	outer := len(s.variables)
@@ -174,6 +178,22 @@ func (s *celScanner) selection(value *crd.Schema) *crd.Schema {
 	s.scanUntil(")")
 	s.variables = s.variables[:outer]
 	return result
+}
+
+// skipFields reads what is selected from a field that has no schema, as ".name" is
+// in self.metadata.name. No default lies there, so such a name must not be taken for
+// untraced: that would keep the default of every field with the same name.
+func (s *celScanner) skipFields() {
+	for s.token(0) == "." {
+		name := 1
+		if s.token(name) == "?" {
+			name++
+		}
+		if s.token(name) == "" || !isWordByte(s.token(name)[0]) || s.token(name+1) == "(" {
+			return
+		}
+		s.at += name + 1
+	}
 }
 
 // bindVariables reads the one or two variables of a macro that ranges over collection.
