@@ -48,6 +48,7 @@ func TestBrokenInputIsRefusedWithItsLineAndCause(t *testing.T) {
 		{"more than 64 MiB", strings.Repeat("#", 64<<20+1), "larger than the limit of 64 MiB"},
 		{"too many items", "a: b\nc: [" + strings.Repeat("1,", 2e6) + "]", "line 2: more than the limit of 2000000 values"},
 		{"too many keys", strings.Repeat("a:\n", 2e6+1), "line 2000001: more than the limit of 2000000 values"},
+		{"too many pairs, with no space after the colon", "a: [" + strings.Repeat(`"b":1,`, 1e6) + "]", "line 1: more than the limit of 2000000 values"},
 		{"too many documents", strings.Repeat("---\n", 2e6+1), "more than the limit of 2000000 values"},
 		{"too many JSON values", `{"a": [` + strings.Repeat("1,", 2e6) + "1]}", "more than the limit of 2000000 values"},
 		{"deep YAML", "a: " + nested(1000, ""), "line 1: nested more than 1000 levels"},

@@ -36,9 +36,9 @@ func checkValueCount(text []byte) error {
 	count := 0
 	for at, c := range text {
 		switch c {
-		case ',', '[', '{', '#':
+		case ',', '[', '{', '#', ':', '?': // In brackets, the last two need no space after them.
 			count++
-		case ':', '-', '?':
+		case '-':
 			if spaceWidth(text, at+1) > 0 {
 				count++
 			}
