@@ -12,9 +12,10 @@ manifests:
 	$(CONTROLLER_GEN) rbac:roleName=manager-role crd:maxDescLen=0,generateEmbeddedObjectMeta=true paths=./... output:crd:artifacts:config=config/crd/bases
 	$(SCHEMADEFAULTS) -w -baseline config/crd/released config/crd/bases
 
-# This fails if a default would change a stored App. To accept one, add -allow PATH.
+# This fails if a default would change a stored App. To accept one, add -allow PATH,
+# as for the status that an App gets if it has none.
 check-upgrade:
-	$(SCHEMADEFAULTS) -compare -baseline config/crd/released config/crd/bases
+	$(SCHEMADEFAULTS) -compare -allow status -baseline config/crd/released config/crd/bases
 
 test: check-upgrade
 	KUBEBUILDER_ASSETS=$$(../../.ci/tool envtest) go test -count=1 ./...

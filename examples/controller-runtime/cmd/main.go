@@ -3,24 +3,23 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/ctrlsync/ctrlsync/crsync"
 	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
 	"github.com/ctrlsync/ctrlsync/examples/controller-runtime/internal/controller"
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/typemeta"
 )
 
 type settings struct {
@@ -30,8 +29,8 @@ type settings struct {
 }
 
 func main() {
-	s := settings{resync: informer.Resync{Kinds: map[schema.GroupKind]time.Duration{examplev1.AppKind: time.Hour}}}
-	flag.Var(&s.resync, "resync", "resync `periods`, such as App.example.com=30m")
+	var s settings
+	flag.Var(&s.resync, "resync", "resync `periods`, such as App.example.com=30m; other kinds keep 10h")
 	flag.DurationVar(&s.window, "window", 5*time.Minute, "time over which a restart or a resync is spread")
 	flag.BoolVar(&s.manager.LeaderElection, "leader-elect", false, "let only one replica work at a time")
 	flag.StringVar(&s.manager.LeaderElectionNamespace, "leader-election-namespace", "", "namespace of the Lease; in a pod, the pod's own")
@@ -39,40 +38,41 @@ func main() {
 	flag.Parse()
 	ctrl.SetLogger(klog.Background())
 
-	mgr, err := newManager(ctrl.GetConfigOrDie(), s)
-	if err == nil {
-		err = mgr.Start(ctrl.SetupSignalHandler())
-	}
-	if err != nil {
+	if err := run(ctrl.SetupSignalHandler(), ctrl.GetConfigOrDie(), s); err != nil {
 		fmt.Fprintln(os.Stderr, "manager:", err)
 		os.Exit(1)
 	}
 }
 
-func newManager(config *rest.Config, s settings) (ctrl.Manager, error) {
+func run(ctx context.Context, config *rest.Config, s settings) error {
+	mgr, caches, err := newManager(config, s)
+	if err != nil {
+		return err
+	}
+	if err := mgr.Start(ctx); err != nil {
+		return errors.Join(err, caches.Check())
+	}
+	return nil
+}
+
+func newManager(config *rest.Config, s settings) (ctrl.Manager, *crsync.Caches, error) {
 	scheme, types := runtime.NewScheme(), runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, examplev1.AddToScheme)
 	if err := types.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
-	// Period accepts any name, so have Config refuse one that is misspelled.
-	if _, err := s.resync.Config(scheme); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 
 	options := s.manager
 	options.Scheme = scheme
 	options.LeaderElectionID = "app-controller.example.com"
 	options.LeaderElectionReleaseOnCancel = true
-	options.Cache = cache.Options{
-		DefaultTransform: informer.Chain(informer.StripManagedFields, typemeta.New(scheme).Transform),
-		SyncPeriod:       &s.resync.Default,
-		ByObject: map[client.Object]cache.ByObject{
-			&examplev1.App{}: {SyncPeriod: new(s.resync.Period(examplev1.AppKind))},
-		},
+	options.Cache.DefaultTransform = informer.StripManagedFields
+	caches, err := crsync.Install(&options, crsync.CacheOptions{Resync: s.resync})
+	if err != nil {
+		return nil, nil, err
 	}
 	mgr, err := ctrl.NewManager(config, options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return mgr, (&controller.AppReconciler{Client: mgr.GetClient(), Window: s.window}).SetupWithManager(mgr)
+	return mgr, caches, (&controller.AppReconciler{Client: mgr.GetClient(), Window: s.window}).SetupWithManager(mgr)
 }

@@ -9,14 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
 )
@@ -42,7 +38,7 @@ func TestEachKindOfStatusHasItsEffect(t *testing.T) {
 	t.Run("Success, then Noop", func(t *testing.T) {
 		app, noops := newApp(newNamespace(t), "web"), counter(syncsTotal, "Noop")
 		check(admin.Create(t.Context(), app))
-		awaitReason(t, app, "Synced")
+		finishRollout(t, app)
 		eventually(t, func(c *assert.CollectT) { assert.Positive(c, noops()) })
 		awaitEvents(t, app.Namespace, "Normal SyncSuccess")
 	})
@@ -54,8 +50,9 @@ func TestEachKindOfStatusHasItsEffect(t *testing.T) {
 		check(admin.Create(t.Context(), app))
 		awaitReason(t, app, "InvalidTemplate")
 		awaitEvents(t, app.Namespace, "Warning InvalidTemplate")
-		assert.Never(t, func() bool { return fatals() > 1 }, time.Second, 50*time.Millisecond)
-		assert.InDelta(t, 1, terminal(), 0)
+		// One reconcile is for the creation, and one for the status that it wrote.
+		eventually(t, func(c *assert.CollectT) { assert.InDelta(c, 2, terminal(), 0) })
+		assert.Never(t, func() bool { return fatals() > 2 }, time.Second, 50*time.Millisecond)
 	})
 
 	t.Run("Incomplete polls", func(t *testing.T) {
@@ -65,7 +62,7 @@ func TestEachKindOfStatusHasItsEffect(t *testing.T) {
 		awaitReason(t, app, "ServiceAccountMissing")
 
 		check(admin.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: app.Namespace, Name: "robot"}}))
-		awaitReason(t, app, "Synced")
+		finishRollout(t, app)
 		awaitEvents(t, app.Namespace, "Warning ServiceAccountMissing", "Normal SyncSuccess")
 		assert.Zero(t, errs())
 	})
@@ -87,7 +84,7 @@ func TestEachKindOfStatusHasItsEffect(t *testing.T) {
 		awaitReason(t, app, "SyncRecoverableError")
 		eventually(t, func(c *assert.CollectT) { assert.Greater(c, retries(), 5.0) })
 		check(admin.Delete(t.Context(), quota))
-		awaitReason(t, app, "Synced")
+		finishRollout(t, app)
 	})
 }
 
@@ -98,11 +95,11 @@ func TestTheChildRollsOnlyWhenTheTemplateChanges(t *testing.T) {
 	edit := func(change func()) {
 		change()
 		check(admin.Update(t.Context(), app))
-		awaitReason(t, app, "Synced")
+		finishRollout(t, app)
 		check(admin.Get(t.Context(), client.ObjectKeyFromObject(app), child))
 	}
-	awaitReason(t, app, "Synced")
-	edit(func() {})
+	finishRollout(t, app)
+	check(admin.Get(t.Context(), client.ObjectKeyFromObject(app), child))
 	first := child.DeepCopy()
 	assert.Equal(t, "web", child.Spec.Template.Labels["app"])
 
@@ -122,10 +119,14 @@ func TestANewLeaderSpreadsOldAppsButNotANewOne(t *testing.T) {
 	<-leader.Elected()
 	standby, _ := startManager(t, settings{window: window})
 	namespace := newNamespace(t)
+	var old []*examplev1.App
 	for i := range apps {
 		app := newApp(namespace, fmt.Sprint("old-", i))
 		check(admin.Create(t.Context(), app))
-		awaitReason(t, app, "Synced")
+		old = append(old, app)
+	}
+	for _, app := range old {
+		finishRollout(t, app)
 	}
 
 	stopLeader()
@@ -134,7 +135,7 @@ func TestANewLeaderSpreadsOldAppsButNotANewOne(t *testing.T) {
 	eventually(t, func(c *assert.CollectT) { assert.Positive(c, noops()) })
 	began, created := time.Now(), newApp(namespace, "new")
 	check(admin.Create(t.Context(), created))
-	awaitReason(t, created, "Synced")
+	finishRollout(t, created)
 
 	assert.Less(t, noops(), apps/2.0, "the new App did not wait for the old ones")
 	eventually(t, func(c *assert.CollectT) { assert.GreaterOrEqual(c, noops(), float64(apps)) })
@@ -144,35 +145,57 @@ func TestANewLeaderSpreadsOldAppsButNotANewOne(t *testing.T) {
 func TestAppsResyncAtTheirOwnPeriod(t *testing.T) {
 	var s settings
 	require.NoError(t, s.resync.Set("Apps.example.com=1s"))
-	_, err := newManager(managerConfig, s)
+	_, _, err := newManager(managerConfig, s)
 	require.ErrorContains(t, err, "did you mean App.example.com?")
 
 	s = settings{}
 	require.NoError(t, s.resync.Set("App.example.com=1s"))
 	startManager(t, s)
-	noops := counter(syncsTotal, "Noop")
-	check(admin.Create(t.Context(), newApp(newNamespace(t), "web")))
+	app, noops := newApp(newNamespace(t), "web"), counter(syncsTotal, "Noop")
+	check(admin.Create(t.Context(), app))
+	finishRollout(t, app)
 	eventually(t, func(c *assert.CollectT) { assert.Greater(c, noops(), 4.0) })
 }
 
-func TestPredicatesSeeTheKind(t *testing.T) {
-	mgr, _ := startManager(t, settings{})
-	q, kinds := priorityqueue.New[reconcile.Request](""), make(chan string, 100)
-	defer q.ShutDown()
-	for _, obj := range []client.Object{&examplev1.App{}, &appsv1.Deployment{}} {
-		check(source.Kind(mgr.GetCache(), obj, &handler.EnqueueRequestForObject{}, predicate.NewPredicateFuncs(func(obj client.Object) bool {
-			kinds <- obj.GetObjectKind().GroupVersionKind().Kind
-			return false
-		})).Start(t.Context(), q))
+func TestReadyMeansThatTheChildIsReady(t *testing.T) {
+	startManager(t, settings{})
+	app := newApp(newNamespace(t), "web")
+	check(admin.Create(t.Context(), app))
+	assert.EqualValues(t, -1, app.Status.ObservedGeneration)
+	wait := func(timeout string) error {
+		_, _, err := kubectl("wait", "--for=condition=Ready", "--timeout="+timeout, "-n", app.Namespace, "app/web")
+		return err
 	}
+	awaitReason(t, app, "RollingOut")
 
-	check(admin.Create(t.Context(), newApp(newNamespace(t), "web")))
-
-	seen := map[string]bool{}
+	setRollout(t, app, func(s *appsv1.DeploymentStatus) { s.ReadyReplicas, s.AvailableReplicas = 0, 0 })
 	eventually(t, func(c *assert.CollectT) {
-		for range len(kinds) {
-			seen[<-kinds] = true
-		}
-		assert.Equal(c, map[string]bool{"App": true, "Deployment": true}, seen)
+		check(admin.Get(t.Context(), client.ObjectKeyFromObject(app), app))
+		assert.Contains(c, meta.FindStatusCondition(app.Status.Conditions, "Ready").Message, "0 available")
 	})
+	require.Error(t, wait("1s"))
+
+	setRollout(t, app, func(*appsv1.DeploymentStatus) {})
+	require.NoError(t, wait("1m"))
+	awaitEvents(t, app.Namespace, "Normal SyncSuccess")
+
+	awaitReason(t, app, "Synced")
+	app.Spec.Template.Spec.Containers[0].Image = "web:2"
+	check(admin.Update(t.Context(), app))
+	require.Error(t, wait("1s"), "the old pods are ready, and the new ones are not")
+
+	awaitReason(t, app, "RollingOut")
+	setRollout(t, app, func(s *appsv1.DeploymentStatus) {
+		s.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentProgressing, Status: corev1.ConditionFalse, Reason: "ProgressDeadlineExceeded"}}
+	})
+	awaitReason(t, app, "ProgressDeadlineExceeded")
+	assert.True(t, meta.IsStatusConditionTrue(app.Status.Conditions, "Stalled"))
+}
+
+func TestAManagerWithNoRoleSaysWhatItMayNotList(t *testing.T) {
+	var s settings
+	s.manager.Metrics.BindAddress = "0"
+	s.manager.Controller.SkipNameValidation, s.manager.Controller.CacheSyncTimeout = new(true), 3*time.Second
+
+	assert.ErrorContains(t, run(t.Context(), nobodyConfig, s), "App.example.com v1: not synced: cannot list: apps.example.com is forbidden")
 }

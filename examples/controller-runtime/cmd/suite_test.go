@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"log"
 	"os"
 	"sync"
@@ -30,6 +31,8 @@ import (
 var (
 	admin         client.Client
 	managerConfig *rest.Config // has only the generated role
+	nobodyConfig  *rest.Config // has no role
+	kubectl       func(args ...string) (stdout, stderr io.Reader, err error)
 )
 
 func TestMain(m *testing.M) {
@@ -57,6 +60,8 @@ func TestMain(m *testing.M) {
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
 	}))
 	managerConfig = must(env.AddUser(envtest.User{Name: "manager"}, &rest.Config{QPS: -1})).Config()
+	nobodyConfig = must(env.AddUser(envtest.User{Name: "nobody"}, &rest.Config{QPS: -1})).Config()
+	kubectl = must(must(env.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, nil)).Kubectl()).Run
 	m.Run()
 }
 
@@ -81,7 +86,8 @@ func startManager(t *testing.T, s settings) (mgr ctrl.Manager, stop func()) {
 	s.manager.LeaderElection, s.manager.LeaderElectionNamespace = true, metav1.NamespaceDefault
 	s.manager.Metrics.BindAddress = "0"
 	s.manager.Controller.SkipNameValidation = new(true)
-	mgr = must(newManager(managerConfig, s))
+	mgr, _, err := newManager(managerConfig, s)
+	require.NoError(t, err)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -112,6 +118,25 @@ func newApp(namespace, name string) *examplev1.App {
 	return app
 }
 
+// setRollout stands in for Kubernetes' controller, which the test cluster lacks.
+func setRollout(t *testing.T, app *examplev1.App, change func(*appsv1.DeploymentStatus)) {
+	t.Helper()
+	child := &appsv1.Deployment{}
+	check(admin.Get(t.Context(), client.ObjectKeyFromObject(app), child))
+	n := *child.Spec.Replicas
+	child.Status = appsv1.DeploymentStatus{ObservedGeneration: child.Generation, Replicas: n, UpdatedReplicas: n, ReadyReplicas: n, AvailableReplicas: n}
+	change(&child.Status)
+	check(admin.Status().Update(t.Context(), child))
+}
+
+// finishRollout waits for a rollout, ends it, and waits until the App is ready.
+func finishRollout(t *testing.T, app *examplev1.App) {
+	t.Helper()
+	awaitReason(t, app, "RollingOut")
+	setRollout(t, app, func(*appsv1.DeploymentStatus) {})
+	awaitReason(t, app, "Synced")
+}
+
 // awaitReason waits until the Ready condition has this reason for the App's generation.
 func awaitReason(t *testing.T, app *examplev1.App, reason string) {
 	t.Helper()
@@ -122,6 +147,7 @@ func awaitReason(t *testing.T, app *examplev1.App, reason string) {
 		assert.Equal(c, reason, ready.Reason)
 		assert.Equal(c, reason == "Synced", ready.Status == metav1.ConditionTrue)
 		assert.Equal(c, app.Generation, ready.ObservedGeneration)
+		assert.Equal(c, app.Generation, app.Status.ObservedGeneration)
 	})
 }
 

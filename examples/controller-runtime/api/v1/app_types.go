@@ -20,8 +20,12 @@ type AppSpec struct {
 
 // AppStatus is the result of the last reconcile.
 type AppStatus struct {
-	// Conditions holds Ready. Its observedGeneration is what lets a restarted
-	// controller tell that this App can wait its turn.
+	// ObservedGeneration is the generation that the conditions describe.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Conditions holds Ready, which is True once every pod runs the template and
+	// is available. Until then it also holds Reconciling, or Stalled.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -38,7 +42,10 @@ type App struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	Spec   AppSpec   `json:"spec"`
+	Spec AppSpec `json:"spec"`
+
+	// Without its default, Helm and Flux would take an App that has no status for ready.
+	// +kubebuilder:default={"observedGeneration":-1}
 	Status AppStatus `json:"status,omitempty"`
 }
 

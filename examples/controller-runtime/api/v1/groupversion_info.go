@@ -10,13 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-var (
-	// GroupVersion is the group and version of these types.
-	GroupVersion = schema.GroupVersion{Group: "example.com", Version: "v1"}
-
-	// AppKind is the kind of an App, in any version.
-	AppKind = GroupVersion.WithKind("App").GroupKind()
-)
+// GroupVersion is the group and version of these types.
+var GroupVersion = schema.GroupVersion{Group: "example.com", Version: "v1"}
 
 // AddToScheme registers these types.
 func AddToScheme(scheme *runtime.Scheme) error {

@@ -10,13 +10,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlsync/ctrlsync/crsync"
 	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
 	"github.com/ctrlsync/ctrlsync/queue"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/templatehash"
@@ -34,8 +35,6 @@ type AppReconciler struct {
 	client.Client
 	// Window is the time over which a restart or a resync is spread.
 	Window time.Duration
-
-	policy *update.Policy[ctrl.Request]
 }
 
 // +kubebuilder:rbac:groups=example.com,resources=apps,verbs=get;list;watch
@@ -47,30 +46,23 @@ type AppReconciler struct {
 
 // SetupWithManager adds the controller to mgr.
 func (r *AppReconciler) SetupWithManager(mgr ctrl.Manager) error {
-	var err error
-	r.policy, err = update.NewPolicy[ctrl.Request](update.Options{
-		Recorder: mgr.GetEventRecorder("example.com/app-controller"),
-		Terminal: reconcile.TerminalError,
-		Observe:  countSync,
+	c, err := crsync.New(mgr, &examplev1.App{}, crsync.Options{
+		Window: r.Window,
+		Queue:  queue.Config{RetryRate: 10},
+		Policy: update.Options{
+			Recorder:           mgr.GetEventRecorder("example.com/app-controller"),
+			MaxIncompleteDelay: time.Minute,
+			Observe:            countSync,
+		},
 	})
 	if err != nil {
 		return err
 	}
 	return ctrl.NewControllerManagedBy(mgr).
-		Named("app").
-		WatchesRawSource(&SpreadSource{
-			Cache:   mgr.GetCache(),
-			For:     &examplev1.App{},
-			Related: []Related{{Object: &appsv1.Deployment{}, To: queue.Owner(examplev1.AppKind)}},
-			Options: queue.Options{Window: r.Window},
-		}).
-		Complete(r)
-}
-
-// Reconcile implements reconcile.Reconciler.
-func (r *AppReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	after, err := r.policy.Result(ctx, req, r.sync(ctx, req))
-	return ctrl.Result{RequeueAfter: after}, err
+		For(&examplev1.App{}).
+		Owns(&appsv1.Deployment{}).
+		WithOptions(c.Options(controller.Options{})).
+		Complete(c.Sync(r.sync))
 }
 
 func (r *AppReconciler) sync(ctx context.Context, req ctrl.Request) update.Status {
@@ -79,8 +71,8 @@ func (r *AppReconciler) sync(ctx context.Context, req ctrl.Request) update.Statu
 		return update.FromError(client.IgnoreNotFound(err))
 	}
 	status := r.deploy(ctx, app)
-	if meta.SetStatusCondition(&app.Status.Conditions, status.Condition("Ready", app.Generation)) {
-		status = update.Join(status, update.FromError(r.Status().Update(ctx, app)))
+	if status.SetConditions(&app.Status.Conditions, &app.Status.ObservedGeneration, app.Generation) {
+		status = update.Join(status, update.FromError(client.IgnoreNotFound(r.Status().Update(ctx, app))))
 	}
 	return status.For(app)
 }
@@ -109,9 +101,30 @@ func (r *AppReconciler) deploy(ctx context.Context, app *examplev1.App) update.S
 	case err != nil:
 		return update.FromError(err)
 	case change == controllerutil.OperationResultNone:
-		return update.Noop("up to date")
+		return rollout(child)
 	}
-	return update.Success(fmt.Sprintf("%s Deployment %s", change, child.Name))
+	return update.Join(update.Success(fmt.Sprintf("%s Deployment %s", change, child.Name)), rollout(child))
+}
+
+// rollout says whether every pod of child runs its template and is available. A
+// rollout in progress is routine, so it is quiet: Ready is False, with no Warning.
+func rollout(child *appsv1.Deployment) update.Status {
+	inProgress := func(err error) update.Status { return update.Incomplete(err).WithReason("RollingOut").Quiet() }
+	status, want := child.Status, ptr.Deref(child.Spec.Replicas, 1)
+	if status.ObservedGeneration < child.Generation {
+		return inProgress(errors.New("the rollout has not begun"))
+	}
+	for _, c := range status.Conditions {
+		if c.Type == appsv1.DeploymentProgressing && c.Reason == "ProgressDeadlineExceeded" {
+			// The App wakes again if the Deployment recovers.
+			return update.Fatal(errors.New(c.Message)).WithReason(c.Reason)
+		}
+	}
+	if status.Replicas != want || status.UpdatedReplicas != want || status.AvailableReplicas != want {
+		return inProgress(fmt.Errorf("%d pods are wanted; of %d, %d are up to date and %d available",
+			want, status.Replicas, status.UpdatedReplicas, status.AvailableReplicas))
+	}
+	return update.Noop("ready")
 }
 
 // setTemplate touches the child's template only if the App's has changed. The

@@ -3943,6 +3943,8 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             properties:
               conditions:
                 items:
@@ -3983,6 +3985,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
             type: object
         required:
         - spec
