@@ -9,22 +9,16 @@ import (
 	"math"
 	"runtime/metrics"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/internal/e2e/cluster"
 	"github.com/ctrlsync/ctrlsync/internal/testkit"
 )
 
@@ -35,61 +29,6 @@ const (
 )
 
 var heapRuns = flag.Int("heap-runs", 3, "runs of each informer in TestPodHeap")
-
-// podSource reads Pods from the real server, and lets the test expire its watch.
-type podSource struct {
-	*cache.ListWatch
-	streams bool
-	expire  chan struct{}
-	lists   atomic.Int32
-}
-
-func newPodSource(kube kubernetes.Interface, streams bool) *podSource {
-	s, pods := &podSource{streams: streams, expire: make(chan struct{})}, kube.CoreV1().Pods(testkit.Namespace)
-	s.ListWatch = &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			s.lists.Add(1)
-			return pods.List(ctx, opts)
-		},
-		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			w, err := pods.Watch(ctx, opts)
-			if err != nil {
-				return nil, err
-			}
-			return s.expirable(w), nil
-		},
-	}
-	return s
-}
-
-func (s *podSource) IsWatchListSemanticsUnSupported() bool { return !s.streams }
-
-func (s *podSource) expirable(w watch.Interface) watch.Interface {
-	events := make(chan watch.Event)
-	proxy := watch.NewProxyWatcher(events)
-	go func() {
-		defer close(events)
-		defer w.Stop()
-		for {
-			event, open := watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("injected").ErrStatus}, true
-			select {
-			case event, open = <-w.ResultChan():
-			case <-s.expire:
-			case <-proxy.StopChan():
-				return
-			}
-			if !open {
-				return
-			}
-			select {
-			case events <- event:
-			case <-proxy.StopChan():
-				return
-			}
-		}
-	}()
-	return proxy
-}
 
 // podCache is one way to cache the Pods.
 type podCache struct {
@@ -166,22 +105,10 @@ func peakHeap(work func()) int64 {
 	return int64(peak)
 }
 
-func storePods(t *testing.T, kube kubernetes.Interface) {
-	pods := kube.CoreV1().Pods(testkit.Namespace)
-	cluster.Each(t, storedPods, func(ctx context.Context, i int) error {
-		pod := testkit.Pod(i, storedPods)
-		created, err := pods.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"})
-		if err == nil {
-			created.Status = pod.Status
-			_, err = pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
-		}
-		return err
-	})
-}
-
 func TestPodHeap(t *testing.T) {
-	kube := startServer(t).Admin()
-	storePods(t, kube)
+	server := startServer(t)
+	storePods(t, server)
+	kube := server.Admin()
 
 	var caches []podCache
 	for _, streams := range []bool{false, true} {
