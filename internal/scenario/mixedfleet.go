@@ -71,22 +71,29 @@ func EventWrites(t *testing.T, start MixedFleet) (writes map[string]int) {
 
 // MixedFleetOnCtrlsync leaves the Events to a Policy.
 func MixedFleetOnCtrlsync(t *testing.T, client kubernetes.Interface, recorder record.EventRecorder, work func(string) (bool, error)) {
-	Controller{
-		Client: client, Queue: queue.New[cache.ObjectName](nil, queue.Config{}),
-		Resync: informer.Resync{Default: mixedFleetResync}, Policy: update.Options{Recorder: update.LegacyRecorder(recorder)},
-		Sync: func(_ context.Context, key cache.ObjectName) update.Status {
-			obj := testkit.Settled(key.Name)
-			switch changed, err := work(key.Name); {
-			case errors.Is(err, errInvalid):
-				return update.Fatal(err).For(obj)
-			case err != nil:
-				return update.Incomplete(err).For(obj)
-			case changed:
-				return update.Success("changed").For(obj)
-			}
-			return update.Noop("").For(obj)
-		},
-	}.Start(t)
+	MixedFleetOnQueue(func() Queue { return queue.New[cache.ObjectName](nil, queue.Config{}) })(t, client, recorder, work)
+}
+
+// MixedFleetOnQueue is MixedFleetOnCtrlsync with a queue of any make.
+func MixedFleetOnQueue(newQueue func() Queue) MixedFleet {
+	return func(t *testing.T, client kubernetes.Interface, recorder record.EventRecorder, work func(string) (bool, error)) {
+		Controller{
+			Client: client, Queue: newQueue(),
+			Resync: informer.Resync{Default: mixedFleetResync}, Policy: update.Options{Recorder: update.LegacyRecorder(recorder)},
+			Sync: func(_ context.Context, key cache.ObjectName) update.Status {
+				obj := testkit.Settled(key.Name)
+				switch changed, err := work(key.Name); {
+				case errors.Is(err, errInvalid):
+					return update.Fatal(err).For(obj)
+				case err != nil:
+					return update.Incomplete(err).For(obj)
+				case changed:
+					return update.Success("changed").For(obj)
+				}
+				return update.Noop("").For(obj)
+			},
+		}.Start(t)
+	}
 }
 
 // MixedFleetOnClientGo is what a careful author writes on client-go alone. It

@@ -35,13 +35,13 @@ func (s *oneConfigMap) listWatch() *cache.ListWatch {
 			return &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: "5"}, Items: []corev1.ConfigMap{item}}, nil
 		},
 		WatchFuncWithContext: func(_ context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			w := watch.NewRaceFreeFake()
+			events := make(chan watch.Event, 2)
 			if opts.SendInitialEvents != nil {
 				s.streams = append(s.streams, opts)
-				w.Add(item.DeepCopy())
-				w.Action(watch.Bookmark, &corev1.ConfigMap{ObjectMeta: end})
+				events <- watch.Event{Type: watch.Added, Object: item.DeepCopy()}
+				events <- watch.Event{Type: watch.Bookmark, Object: &corev1.ConfigMap{ObjectMeta: end}}
 			}
-			return w, nil
+			return watch.NewProxyWatcher(events), nil
 		},
 	}
 }

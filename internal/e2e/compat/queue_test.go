@@ -3,7 +3,6 @@ package compat_test
 import (
 	"errors"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,10 +17,8 @@ import (
 
 func TestTheEnqueuerAndThePolicyWorkOnControllerRuntimesQueue(t *testing.T) {
 	testkit.AllowVirtualTime()
-	synctest.Test(t, func(t *testing.T) {
-		events, _ := scenario.MixedFleet(t, priorityqueue.New[cache.ObjectName](""))
-		assert.Len(t, events, 400)
-	})
+	writes := scenario.EventWrites(t, scenario.MixedFleetOnQueue(func() scenario.Queue { return priorityqueue.New[cache.ObjectName]("") }))
+	assert.Equal(t, map[string]int{"SyncSuccess": 200, "SyncFatalError": 100, "SyncIncomplete": 100}, writes)
 }
 
 func TestOnlyAFatalIsTerminalToControllerRuntime(t *testing.T) {
