@@ -28,13 +28,12 @@ func TestMain(m *testing.M) {
 }
 
 // startController runs the whole controller until the test ends.
-func startController(t *testing.T, client *fake.Clientset) (*controller, *record.FakeRecorder) {
+func startController(t *testing.T, client *fake.Clientset, recorder record.EventRecorder) *controller {
 	t.Helper()
-	recorder := record.NewFakeRecorder(100)
 	c, err := newController(client, update.LegacyRecorder(recorder), time.Minute)
 	require.NoError(t, err)
 	go func() { assert.NoError(t, c.run(t.Context())) }()
-	return c, recorder
+	return c
 }
 
 func rendered(t *testing.T, client *fake.Clientset) string {
@@ -52,7 +51,7 @@ func TestTheLastEditWinsWhateverTheFaults(t *testing.T) {
 				client := fake.NewClientset(login("db"), configMap("web", "db", "first"))
 				server := fakeserver.Serve(t, client)
 				server.Disturb(seed)
-				startController(t, client)
+				startController(t, client, &record.FakeRecorder{})
 
 				for _, template := range []string{"second", "first", "user={{.user}}"} {
 					time.Sleep(time.Second)
@@ -70,7 +69,7 @@ func TestALaggingCacheCausesNoSecondCreation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset(login("db"))
 		server := fakeserver.Serve(t, client)
-		startController(t, client)
+		startController(t, client, &record.FakeRecorder{})
 		synctest.Wait()
 
 		server.Lag("secrets", 10*time.Second)
@@ -92,7 +91,8 @@ func TestTheChildIsCreatedWhenItsSecretAppears(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset(configMap("web", "db", "user={{.user}}"))
 		fakeserver.Serve(t, client)
-		_, recorder := startController(t, client)
+		recorder := record.NewFakeRecorder(100)
+		startController(t, client, recorder)
 		assert.Equal(t, `Warning SyncIncomplete secret "db" not found`, <-recorder.Events)
 
 		require.NoError(t, client.Tracker().Add(login("db")))
@@ -107,7 +107,7 @@ func TestAnEditedOrDeletedChildIsRepaired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset(login("db"), configMap("web", "db", "user={{.user}}"))
 		server := fakeserver.Serve(t, client)
-		startController(t, client)
+		startController(t, client, &record.FakeRecorder{})
 		server.Settle()
 		secrets := client.CoreV1().Secrets(namespace)
 		repaired := func() *corev1.Secret {
@@ -134,7 +134,8 @@ func TestWhatCannotBeRenderedIsFailing(t *testing.T) {
 		client := fake.NewClientset(login("db"), login("taken-rendered"),
 			configMap("typo", "db", "{{"), configMap("key", "db", "{{.password}}"), configMap("taken", "db", ""))
 		server := fakeserver.Serve(t, client)
-		c, recorder := startController(t, client)
+		recorder := record.NewFakeRecorder(100)
+		c := startController(t, client, recorder)
 		server.Settle()
 
 		kinds := map[string]update.Kind{}

@@ -83,10 +83,14 @@ func eventually(t *testing.T, condition func(*assert.CollectT)) {
 
 // startManager runs a replica, under leader election, until stop or the test's end.
 func startManager(t *testing.T, s settings) (mgr ctrl.Manager, stop func()) {
+	return startManagerWith(t, managerConfig, s)
+}
+
+func startManagerWith(t *testing.T, config *rest.Config, s settings) (mgr ctrl.Manager, stop func()) {
 	s.manager.LeaderElection, s.manager.LeaderElectionNamespace = true, metav1.NamespaceDefault
 	s.manager.Metrics.BindAddress = "0"
 	s.manager.Controller.SkipNameValidation = new(true)
-	mgr, _, err := newManager(managerConfig, s)
+	mgr, _, err := newManager(config, s)
 	require.NoError(t, err)
 
 	ctx, cancel := context.WithCancel(t.Context())
