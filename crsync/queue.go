@@ -112,6 +112,11 @@ func (q *requestQueue) takeExpected(opts priorityqueue.AddOpts, request reconcil
 	defer q.mu.Unlock()
 	next := q.next[request]
 	if next.expected.RateLimited != opts.RateLimited || next.expected.After != opts.After {
+		if next.forget && opts.RateLimited {
+			// A reconciler around the wrapper has failed after it, and needs its backoff.
+			next.forget = false
+			q.next[request] = next
+		}
 		return false
 	}
 	next.expected, next.background = priorityqueue.AddOpts{}, *opts.Priority < 0
@@ -140,6 +145,11 @@ func (q *requestQueue) Done(request reconcile.Request) {
 	delete(q.next, request)
 	q.mu.Unlock()
 
+	if next.expected.RateLimited || next.expected.After > 0 {
+		// The call never came, so a reconciler around the wrapper has changed the
+		// result, and the controller has acted on that one.
+		next = nextRun{}
+	}
 	if next.forget {
 		q.Forget(request)
 	}

@@ -116,6 +116,38 @@ func TestASuccessEndsTheBackoff(t *testing.T) {
 	}
 }
 
+func TestAReconcilerAroundWrapHasTheLastWord(t *testing.T) {
+	for name, tt := range map[string]struct {
+		inner error
+		outer reconcile.Func
+		runs  int // in ten seconds
+	}{
+		"it ignores an error":           {errBroken, succeed, 1},
+		"it turns an error into a wait": {errBroken, taking(0, reconcile.Result{RequeueAfter: 3 * time.Second}, nil), 4},
+		"it makes an error terminal":    {errBroken, taking(0, reconcile.Result{}, reconcile.TerminalError(errBroken)), 1},
+		"it fails after a success":      {nil, taking(0, reconcile.Result{}, errBroken), 11},
+		"it retries a terminal error":   {reconcile.TerminalError(errBroken), taking(0, reconcile.Result{}, errBroken), 11},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, true, func(t *testing.T, o *operator) {
+				o.put(unsettled("web"))
+				o.controllerOptions.RateLimiter = stockLimiter()
+				o.adapt = func(c *crsync.Controller, inner reconcile.Reconciler) reconcile.Reconciler {
+					wrapped := c.Wrap(inner)
+					return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+						_, _ = wrapped.Reconcile(ctx, request)
+						return tt.outer(ctx, request)
+					})
+				}
+				o.start(taking(0, reconcile.Result{}, tt.inner))
+				pass(10 * time.Second)
+
+				assert.Equal(t, tt.runs, len(o.runsOf("web")))
+			})
+		})
+	}
+}
+
 func TestRetryRateLimitsFailuresButNotRequeue(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		o.putMany(50, "failing", unsettled)
