@@ -167,7 +167,7 @@ func (c *checkedCache) Start(ctx context.Context) error {
 
 func (c *checkedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
 	inf, err := c.Cache.GetInformer(ctx, obj, opts...)
-	c.note(c.nameOf(obj), err)
+	c.note(nameOf(obj, c.scheme), err)
 	return inf, err
 }
 
@@ -177,8 +177,8 @@ func (c *checkedCache) GetInformerForKind(ctx context.Context, kind schema.Group
 	return inf, err
 }
 
-func (c *checkedCache) nameOf(obj client.Object) string {
-	kind, err := apiutil.GVKForObject(obj, c.scheme)
+func nameOf(obj runtime.Object, scheme *runtime.Scheme) string {
+	kind, err := apiutil.GVKForObject(obj, scheme)
 	if err != nil {
 		return fmt.Sprintf("%T", obj)
 	}

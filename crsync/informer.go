@@ -28,7 +28,8 @@ import (
 type managedInformer struct {
 	cache.SharedIndexInformer
 	caches  *Caches
-	kind    schema.GroupVersionKind
+	name    string
+	kind    schema.GroupVersionKind    // kind is empty if the Go type stands for several.
 	factory *informer.Factory          // factory is nil if the user's NewInformer has made it.
 	scope   atomic.Pointer[watchScope] // scope is nil until its first request.
 
@@ -48,10 +49,12 @@ func (c *Caches) newInformer(
 	lw cache.ListerWatcher, example runtime.Object, period time.Duration, indexers cache.Indexers,
 ) (*managedInformer, error) {
 	kind, err := apiutil.GVKForObject(example, scheme)
-	if err != nil {
-		return nil, err
+	if err != nil && own == nil {
+		// For a List, the example has no kind set, and its Go type may stand for
+		// several. A Factory needs to know which; client-go's informer does not.
+		own = cache.NewSharedIndexInformer
 	}
-	m := &managedInformer{caches: c, kind: kind, writes: map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{}}
+	m := &managedInformer{caches: c, kind: kind, name: nameOf(example, scheme), writes: map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{}}
 	lw = m.observed(cache.ToListerWatcherWithContext(lw))
 
 	resync := c.opts.Resync
@@ -151,7 +154,7 @@ func (m *managedInformer) check() error {
 	if m.factory != nil {
 		err = m.factory.Check()
 	} else if !m.HasSynced() {
-		err = fmt.Errorf("%s: not synced", kindName(m.kind))
+		err = fmt.Errorf("%s: not synced", m.name)
 	}
 
 	m.mu.Lock()
@@ -161,7 +164,7 @@ func (m *managedInformer) check() error {
 	case m.ended:
 		return m.errAtEnd
 	case m.factory == nil && cause != nil:
-		return fmt.Errorf("%s: cannot list or watch: %w", kindName(m.kind), cause)
+		return fmt.Errorf("%s: cannot list or watch: %w", m.name, cause)
 	}
 	return err
 }

@@ -146,7 +146,7 @@ func (c *Caches) register(inf *managedInformer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.informers = append(c.informers, inf)
-	delete(c.missing, kindName(inf.kind))
+	delete(c.missing, inf.name)
 }
 
 // noteEnd forgets an informer that RemoveInformer has ended. One that ends with the

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -155,6 +157,28 @@ func TestTheUsersHooksAndFieldIndexesAreKept(t *testing.T) {
 			}
 		})
 	}
+}
+
+// controller-runtime makes this informer from an object that has no kind set, so
+// NewInformer cannot tell which of the two it is for.
+func TestAGoTypeMayBeRegisteredForTwoKinds(t *testing.T) {
+	sideBySide(t, func(t *testing.T, o *operator) {
+		o.managerOptions.Scheme = runtime.NewScheme()
+		require.NoError(t, scheme.AddToScheme(o.managerOptions.Scheme))
+		o.managerOptions.Scheme.AddKnownTypes(schema.GroupVersion{Group: "legacy.example.com", Version: "v1"}, &corev1.Pod{})
+		o.watches = func(b *builder.Builder) *builder.Builder { return b.For(&appsv1.Deployment{}) }
+		o.put(unsettled("web"), podOf("web", "old"))
+		o.server.Lag("pods", lag)
+		wait := o.waitAfter(func(ctx context.Context) {
+			var pods corev1.PodList
+			if assert.NoError(t, o.client.List(ctx, &pods)) && assert.Len(t, pods.Items, 1) {
+				assert.NoError(t, o.client.Delete(ctx, podMetadata("old")))
+			}
+		})
+
+		assert.InDelta(t, either(o, 0, lag.Seconds()), wait.Seconds(), 0.1)
+		assert.Empty(t, o.log.Errors())
+	})
 }
 
 func TestThePrimaryKindMayBeWatchedAsMetadata(t *testing.T) {
