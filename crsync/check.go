@@ -187,6 +187,7 @@ func nameOf(obj runtime.Object, scheme *runtime.Scheme) string {
 
 func (c *checkedCache) note(name string, err error) {
 	if err == nil && !c.caches.madeInformer.Load() {
+		c.caches.hookReplaced.Store(true)
 		c.caches.reportBypass("NewInformer")
 	}
 	c.caches.mu.Lock()

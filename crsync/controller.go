@@ -1,7 +1,6 @@
 package crsync
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -77,12 +76,12 @@ func (o Options) validate() error {
 // It is safe for concurrent use.
 type Controller struct {
 	manager manager.Manager
-	primary client.Object
+	primary client.Object // primary is nil, and kind empty, if the requests name no cached object.
 	kind    schema.GroupVersionKind
 	opts    Options
 	policy  *update.Policy[reconcile.Request]
 
-	missingOptionsReport, unsettledHint sync.Once
+	missingOptionsReport, unsettledHint, unwatchedHint sync.Once
 
 	optionsTaken atomic.Bool
 	logger       atomic.Pointer[logr.Logger]  // logger has the fields that the builder's would.
@@ -93,18 +92,26 @@ type Controller struct {
 //
 // primary is an empty object of the kind that the requests name, in the form that
 // For watches: with builder.OnlyMetadata, a PartialObjectMetadata that has its
-// kind set. It is read from the manager's cache, so any other form would start a
-// second informer.
+// kind set. It is read from the manager's cache. Without [Install], that starts
+// an informer if the cache has none for this kind and form.
+//
+// Pass nil if the requests name no object in the manager's cache, as with a
+// singleton or the objects of another cluster. The initial list is then not
+// spread, and only a Status that names an object gets an Event.
 func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller, error) {
 	if mgr == nil {
 		return nil, errors.New("crsync: New: the manager is nil")
 	}
-	if v := reflect.ValueOf(primary); v.Kind() != reflect.Pointer || v.IsNil() {
-		return nil, fmt.Errorf("crsync: New: the primary object is %#v; pass what For gets, such as &v1.App{}", primary)
-	}
-	kind, err := apiutil.GVKForObject(primary, mgr.GetScheme())
-	if err != nil {
-		return nil, fmt.Errorf("crsync: New: find kind of %T: %w", primary, err)
+	var kind schema.GroupVersionKind
+	if primary != nil {
+		if v := reflect.ValueOf(primary); v.Kind() != reflect.Pointer || v.IsNil() {
+			return nil, fmt.Errorf("crsync: New: the primary object is %#v; pass what For gets, such as &v1.App{}", primary)
+		}
+		var err error
+		if kind, err = apiutil.GVKForObject(primary, mgr.GetScheme()); err != nil {
+			return nil, fmt.Errorf("crsync: New: find kind of %T: %w", primary, err)
+		}
+		primary = primary.DeepCopyObject().(client.Object)
 	}
 
 	policyOptions := opts.Policy
@@ -117,7 +124,7 @@ func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller,
 		return nil, err
 	}
 
-	c := &Controller{manager: mgr, primary: primary.DeepCopyObject().(client.Object), kind: kind, opts: opts, policy: policy}
+	c := &Controller{manager: mgr, primary: primary, kind: kind, opts: opts, policy: policy}
 	c.setName(strings.ToLower(kind.Kind))
 	return c, nil
 }
@@ -180,7 +187,10 @@ func (c *Controller) stockUsesPriorityQueue(own controller.Options) bool {
 // setName is first given the builder's default name, and then the real one, which
 // only NewQueue is told.
 func (c *Controller) setName(name string) {
-	logger := c.manager.GetLogger().WithValues("controller", name, "controllerGroup", c.kind.Group, "controllerKind", c.kind.Kind)
+	logger := c.manager.GetLogger().WithValues("controller", name)
+	if c.primary != nil {
+		logger = logger.WithValues("controllerGroup", c.kind.Group, "controllerKind", c.kind.Kind)
+	}
 	c.logger.Store(&logger)
 }
 
@@ -191,37 +201,8 @@ func (c *Controller) builderLogger(request *reconcile.Request) logr.Logger {
 	if request == nil {
 		return logger
 	}
-	return logger.WithValues(c.kind.Kind, klog.KRef(request.Namespace, request.Name), "namespace", request.Namespace, "name", request.Name)
-}
-
-// canWait reports whether a key of the initial list may be spread. One with no
-// object may stand for leftovers that the reconciler cleans up, so it may not.
-func (c *Controller) canWait(request reconcile.Request) bool {
-	obj := c.cachedPrimary(request)
-	if obj == nil || obj.GetDeletionTimestamp() != nil {
-		return false
+	if c.primary != nil {
+		logger = logger.WithValues(c.kind.Kind, klog.KRef(request.Namespace, request.Name))
 	}
-	if c.opts.Settled != nil {
-		return c.opts.Settled(obj)
-	}
-	if queue.Settled(obj) {
-		return true
-	}
-	c.unsettledHint.Do(func() {
-		c.builderLogger(&request).Info("An object is not settled, so it is not spread at start; if its kind reports no observed generation, set Options.Settled")
-	})
-	return false
-}
-
-// cachedPrimary returns nil if the cache cannot show the object at once. The
-// result shares memory with the cache.
-func (c *Controller) cachedPrimary(request reconcile.Request) client.Object {
-	// The cache uses a context only to wait for its first list.
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	obj := c.primary.DeepCopyObject().(client.Object)
-	if c.manager.GetCache().Get(ended, request.NamespacedName, obj, client.UnsafeDisableDeepCopy) != nil {
-		return nil
-	}
-	return obj
+	return logger.WithValues("namespace", request.Namespace, "name", request.Name)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ type managedInformer struct {
 	cache.SharedIndexInformer
 	caches  *Caches
 	name    string
+	goType  reflect.Type
 	kind    schema.GroupVersionKind    // kind is empty if the Go type stands for several.
 	factory *informer.Factory          // factory is nil if the user's NewInformer has made it.
 	scope   atomic.Pointer[watchScope] // scope is nil until its first request.
@@ -54,7 +56,10 @@ func (c *Caches) newInformer(
 		// several. A Factory needs to know which; client-go's informer does not.
 		own = cache.NewSharedIndexInformer
 	}
-	m := &managedInformer{caches: c, kind: kind, name: nameOf(example, scheme), writes: map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{}}
+	m := &managedInformer{
+		caches: c, name: nameOf(example, scheme), goType: reflect.TypeOf(example), kind: kind,
+		writes: map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{},
+	}
 	lw = m.observed(cache.ToListerWatcherWithContext(lw))
 
 	resync := c.opts.Resync

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -46,6 +47,7 @@ type Caches struct {
 	logger logr.Logger
 
 	madeInformer atomic.Bool
+	hookReplaced atomic.Bool // hookReplaced says that the cache has informers which Caches does not know.
 	bypassReport sync.Once
 
 	mu        sync.Mutex
@@ -157,6 +159,16 @@ func (c *Caches) noteEnd(inf *managedInformer) {
 	if !c.isStopping() {
 		c.informers = slices.DeleteFunc(c.informers, func(other *managedInformer) bool { return other == inf })
 	}
+}
+
+// lacksInformer reports whether it is certain that no informer runs for this kind
+// in the form of example.
+func (c *Caches) lacksInformer(kind schema.GroupVersionKind, example runtime.Object) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.hookReplaced.Load() && !slices.ContainsFunc(c.informers, func(inf *managedInformer) bool {
+		return inf.goType == reflect.TypeOf(example) && (inf.kind == kind || inf.kind.Empty())
+	})
 }
 
 // An informer must show every write that ended before its first list. Either the
