@@ -154,9 +154,12 @@ func (c *Controller) Options(own controller.Options) controller.Options {
 	config.DropTimers = config.DropTimers || c.stockUsesPriorityQueue(own)
 	own.NewQueue = func(name string, _ workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 		c.setName(name)
+		config := config
 		config.Name = name
 		q := newRequestQueue(limiter, config, c.opts.Group, c.opts.Window, c.canWait)
-		c.queue.Store(q)
+		if other := c.queue.Swap(q); other != nil && !other.ShuttingDown() {
+			c.builderLogger(nil).Error(nil, "Two controllers share one crsync.Controller, so their retries and writes get mixed up; call New once for each controller")
+		}
 		return q
 	}
 

@@ -188,6 +188,10 @@ func (m *managedInformer) writesOf(q *queue.Queue[reconcile.Request]) *queue.Wri
 	m.trackMu.Lock()
 	defer m.trackMu.Unlock()
 	if m.writes[q] == nil {
+		// An operator may start and stop controllers for as long as it runs.
+		maps.DeleteFunc(m.writes, func(other *queue.Queue[reconcile.Request], _ *queue.Writes[reconcile.Request]) bool {
+			return other.ShuttingDown()
+		})
 		m.writes[q], _ = q.Track(m) // It fails only for a stopped informer, which holds nothing.
 	}
 	return m.writes[q]
