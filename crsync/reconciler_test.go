@@ -19,6 +19,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -76,6 +77,8 @@ func TestEveryResultKeepsItsMeaning(t *testing.T) {
 		{"a terminal error", taking(0, requeue, reconcile.TerminalError(errBroken)), 1, 1, 1},
 		{"a terminal error among others", taking(0, reconcile.Result{}, errors.Join(errBroken, reconcile.TerminalError(errBroken))), 1, 1, 1},
 		{"a Conflict", taking(0, reconcile.Result{}, apierrors.NewConflict(corev1.Resource("pods"), "web", errBroken)), 11, 11, 0},
+		{"a wrapped terminal error", taking(0, reconcile.Result{}, fmt.Errorf("sync: %w", reconcile.TerminalError(nil))), 1, 1, 1},
+		{"an error that cannot be compared", taking(0, reconcile.Result{}, utilerrors.NewAggregate([]error{errBroken, context.Canceled})), 11, 11, 0},
 		{"a panic", func(context.Context, reconcile.Request) (reconcile.Result, error) { panic("bug") }, 11, 11, 0},
 	}
 	for _, tt := range tests {
@@ -93,6 +96,21 @@ func TestEveryResultKeepsItsMeaning(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReconcileThatTimesOutIsRetriedAndLogged(t *testing.T) {
+	sideBySide(t, func(t *testing.T, o *operator) {
+		o.put(unsettled("web"))
+		o.controllerOptions.ReconciliationTimeout = 10 * time.Second
+		o.start(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			<-ctx.Done()
+			return reconcile.Result{}, ctx.Err()
+		})
+		pass(35 * time.Second)
+
+		assert.Len(t, o.runsOf("web"), 4)
+		assert.Len(t, o.log.Errors(), either(o, 3, 1))
+	})
 }
 
 func TestASuccessEndsTheBackoff(t *testing.T) {

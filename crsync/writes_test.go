@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -217,6 +218,33 @@ func TestWritesWithinAWatchGapHoldTheKeyUntilTheRelist(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADryRunClientHoldsNothing(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.put(unsettled("web"), podOf("web", "old"))
+		o.managerOptions.Client.DryRun = ptr.To(true)
+		o.server.Lag("pods", lag)
+		wait := o.waitAfter(func(ctx context.Context) {
+			assert.NoError(t, o.client.Status().Patch(ctx, podOf("", "old"), mergePatch(`{"status":{"phase":"Failed"}}`)))
+			assert.NoError(t, o.client.Delete(ctx, podOf("", "old")))
+		})
+
+		assert.Less(t, wait, time.Second)
+	})
+}
+
+func TestTheRetryAfterAPanicWaitsForItsWrites(t *testing.T) {
+	sideBySide(t, func(t *testing.T, o *operator) {
+		o.put(unsettled("web"))
+		o.server.Lag("pods", lag)
+		o.waitAfter(func(ctx context.Context) {
+			assert.NoError(t, o.client.Create(ctx, podOf("web", "new")))
+			panic("bug")
+		})
+
+		assert.InDelta(t, either(o, 0, lag.Seconds()), o.runsOf("web")[1].Seconds(), 0.5)
+	})
 }
 
 func TestALostReplyHoldsTheKeyForFiveSeconds(t *testing.T) {
