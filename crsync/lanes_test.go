@@ -21,8 +21,11 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/ctrlsync/ctrlsync/update"
 )
 
 const window = 10 * time.Minute
@@ -127,6 +130,24 @@ func TestAResyncIsSpreadAlsoForUnsettledObjects(t *testing.T) {
 	})
 }
 
+// Before v0.23 the workers can start while the initial list is still arriving.
+func TestAKeyThatHasNotRunInTheFirstMinuteIsOfTheInitialList(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.options.Window = 10000 * time.Hour
+		var q priorityqueue.PriorityQueue[reconcile.Request]
+		o.feed(func(given priorityqueue.PriorityQueue[reconcile.Request]) { q = given })
+		o.start(succeed)
+		for _, name := range []string{"early", "early", "late"} {
+			pass(25 * time.Second)
+			q.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(handler.LowPriority)}, requestFor(name))
+		}
+		pass(time.Second)
+
+		assert.Len(t, o.runsOf("early"), 1, "the second time is a resync")
+		assert.Empty(t, o.runsOf("late"))
+	})
+}
+
 func TestSettledDecidesWhatWaits(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		leaving := settled("calm-leaving")
@@ -206,6 +227,23 @@ func TestANewObjectAndItsRequeuesPassFiveThousandUnsettledOnes(t *testing.T) {
 		for i := 2; i < len(runs); i++ {
 			assert.LessOrEqual(t, runs[i]-runs[i-1], each, "step %d", i)
 		}
+	})
+}
+
+func TestANewObjectThatIsIncompleteKeepsItsLane(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.putMany(100, "old", unsettled)
+		o.start(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			if request.Name == "new" {
+				return reconcile.Result{}, update.Incomplete(errBroken).Err()
+			}
+			return taking(time.Second, reconcile.Result{}, nil)(ctx, request)
+		})
+		pass(time.Second)
+		o.put(unsettled("new"))
+		pass(9 * time.Second)
+
+		assert.Len(t, o.runsOf("new"), 2)
 	})
 }
 
@@ -322,6 +360,18 @@ func TestNoReconcileStartsAfterShutdown(t *testing.T) {
 
 		assert.Equal(t, 4, o.namesReconciled("old"))
 		assert.Empty(t, o.log.Errors())
+	})
+}
+
+func TestTheKeysThatWaitAtShutdownCountAsNoErrors(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.putMany(100, "old", unsettled)
+		errorCount := counter(errorsTotal)
+		o.start(taking(time.Second, reconcile.Result{}, nil))
+		pass(1500 * time.Millisecond)
+		require.NoError(t, o.stop())
+
+		assert.Zero(t, errorCount())
 	})
 }
 

@@ -10,6 +10,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -61,18 +63,24 @@ func TestAControllerMayHaveNoPrimaryKind(t *testing.T) {
 
 func TestThePrimaryObjectIsFoundInEverySortOfCache(t *testing.T) {
 	for name, tt := range map[string]struct {
-		primary client.Object
-		cache   cache.Options
+		primary  client.Object
+		cache    cache.Options
+		newCache cache.NewCacheFunc
 	}{
 		"unstructured":                {primary: unstructuredPod()},
-		"several namespaces":          {&corev1.Pod{}, cache.Options{DefaultNamespaces: map[string]cache.Config{"shop": {}, "other": {}}}},
-		"ReaderFailOnMissingInformer": {&corev1.Pod{}, cache.Options{ReaderFailOnMissingInformer: true}},
+		"several namespaces":          {primary: &corev1.Pod{}, cache: cache.Options{DefaultNamespaces: map[string]cache.Config{"shop": {}, "other": {}}}},
+		"ReaderFailOnMissingInformer": {primary: &corev1.Pod{}, cache: cache.Options{ReaderFailOnMissingInformer: true}},
+		"informers that bypass Install": {primary: &corev1.Pod{}, newCache: func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
+			opts.NewInformer = toolscache.NewSharedIndexInformer
+			return cache.New(config, opts)
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withOperator(t, true, func(t *testing.T, o *operator) {
 				o.put(podOf("", "calm"), podOf("", "hurried"))
 				recorder := &testkit.Recorder{}
-				o.primary, o.managerOptions.Cache, o.options.Policy.Recorder = tt.primary, tt.cache, recorder
+				o.primary, o.options.Policy.Recorder = tt.primary, recorder
+				o.managerOptions.Cache, o.managerOptions.NewCache = tt.cache, tt.newCache
 				o.watches = func(b *builder.Builder) *builder.Builder { return b.For(tt.primary) }
 				o.options.Window, o.options.Settled = 10000*time.Hour, func(obj metav1.Object) bool { return obj.GetName() == "calm" }
 				o.start(taking(0, reconcile.Result{}, errBroken))

@@ -134,6 +134,36 @@ func TestASuccessEndsTheBackoff(t *testing.T) {
 	}
 }
 
+func TestAnEditAfterATerminalErrorInheritsNoBackoff(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.put(unsettled("web"))
+		o.start(func(context.Context, reconcile.Request) (reconcile.Result, error) {
+			if len(o.runsOf("web")) == 11 {
+				return reconcile.Result{}, reconcile.TerminalError(errBroken)
+			}
+			return reconcile.Result{}, errBroken
+		})
+		pass(time.Minute)
+		o.put(podOf("web", "pod"))
+		pass(time.Minute)
+
+		runs := o.runsOf("web")
+		assert.Less(t, runs[12]-runs[11], 10*time.Millisecond)
+	})
+}
+
+func TestRetryRateLimitsPanics(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.putMany(20, "failing", unsettled)
+		o.options.Queue.RetryRate = 1
+		o.start(func(context.Context, reconcile.Request) (reconcile.Result, error) { panic("bug") })
+		pass(10 * time.Second)
+
+		_, runs := o.reconciled("failing")
+		assert.InDelta(t, 20+20+20, runs, 1, "first runs, free retries, and the budget")
+	})
+}
+
 func TestAReconcilerAroundWrapHasTheLastWord(t *testing.T) {
 	for name, tt := range map[string]struct {
 		inner error

@@ -220,6 +220,20 @@ func TestWritesWithinAWatchGapHoldTheKeyUntilTheRelist(t *testing.T) {
 	}
 }
 
+func TestAMetadataPatchOutsideAFieldSelectorHoldsNothing(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.put(unsettled("web"))
+		o.managerOptions.Cache.ByObject = map[client.Object]ctrlcache.ByObject{&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", "near")}}
+		o.server.Lag("pods", lag)
+		wait := o.waitAfter(func(ctx context.Context) {
+			o.put(podOf("", "far"))
+			assert.NoError(t, o.client.Patch(ctx, podMetadata("far"), mergePatch(`{"metadata":{"annotations":{"a":"b"}}}`)))
+		})
+
+		assert.Less(t, wait, time.Second)
+	})
+}
+
 func TestADryRunClientHoldsNothing(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		o.put(unsettled("web"), podOf("web", "old"))
