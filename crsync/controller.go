@@ -76,7 +76,7 @@ func (o Options) validate() error {
 // It is safe for concurrent use.
 type Controller struct {
 	manager manager.Manager
-	primary client.Object // primary is nil, and kind empty, if the requests name no cached object.
+	primary client.Object
 	kind    schema.GroupVersionKind
 	opts    Options
 	policy  *update.Policy[reconcile.Request]
@@ -95,23 +95,19 @@ type Controller struct {
 // kind set. It is read from the manager's cache. Without [Install], that starts
 // an informer if the cache has none for this kind and form.
 //
-// Pass nil if the requests name no object in the manager's cache, as with a
-// singleton or the objects of another cluster. The initial list is then not
-// spread, and only a Status that names an object gets an Event.
+// A controller with no For, such as a singleton, passes a kind that it watches. A
+// request that names no object of that kind is not spread at start, and gets an
+// Event only if its Status names an object.
 func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller, error) {
 	if mgr == nil {
 		return nil, errors.New("crsync: New: the manager is nil")
 	}
-	var kind schema.GroupVersionKind
-	if primary != nil {
-		if v := reflect.ValueOf(primary); v.Kind() != reflect.Pointer || v.IsNil() {
-			return nil, fmt.Errorf("crsync: New: the primary object is %#v; pass what For gets, such as &v1.App{}", primary)
-		}
-		var err error
-		if kind, err = apiutil.GVKForObject(primary, mgr.GetScheme()); err != nil {
-			return nil, fmt.Errorf("crsync: New: find kind of %T: %w", primary, err)
-		}
-		primary = primary.DeepCopyObject().(client.Object)
+	if v := reflect.ValueOf(primary); v.Kind() != reflect.Pointer || v.IsNil() {
+		return nil, fmt.Errorf("crsync: New: the primary object is %#v; pass what For gets, such as &v1.App{}", primary)
+	}
+	kind, err := apiutil.GVKForObject(primary, mgr.GetScheme())
+	if err != nil {
+		return nil, fmt.Errorf("crsync: New: find kind of %T: %w", primary, err)
 	}
 
 	policyOptions := opts.Policy
@@ -124,7 +120,7 @@ func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller,
 		return nil, err
 	}
 
-	c := &Controller{manager: mgr, primary: primary, kind: kind, opts: opts, policy: policy}
+	c := &Controller{manager: mgr, primary: primary.DeepCopyObject().(client.Object), kind: kind, opts: opts, policy: policy}
 	c.setName(strings.ToLower(kind.Kind))
 	return c, nil
 }
@@ -190,10 +186,7 @@ func (c *Controller) stockUsesPriorityQueue(own controller.Options) bool {
 // setName is first given the builder's default name, and then the real one, which
 // only NewQueue is told.
 func (c *Controller) setName(name string) {
-	logger := c.manager.GetLogger().WithValues("controller", name)
-	if c.primary != nil {
-		logger = logger.WithValues("controllerGroup", c.kind.Group, "controllerKind", c.kind.Kind)
-	}
+	logger := c.manager.GetLogger().WithValues("controller", name, "controllerGroup", c.kind.Group, "controllerKind", c.kind.Kind)
 	c.logger.Store(&logger)
 }
 
@@ -204,8 +197,5 @@ func (c *Controller) builderLogger(request *reconcile.Request) logr.Logger {
 	if request == nil {
 		return logger
 	}
-	if c.primary != nil {
-		logger = logger.WithValues(c.kind.Kind, klog.KRef(request.Namespace, request.Name))
-	}
-	return logger.WithValues("namespace", request.Namespace, "name", request.Name)
+	return logger.WithValues(c.kind.Kind, klog.KRef(request.Namespace, request.Name), "namespace", request.Namespace, "name", request.Name)
 }

@@ -70,7 +70,7 @@ func TestAnInformerDoesNotKeepTheQueuesOfControllersThatHaveEnded(t *testing.T) 
 		o.start(succeed)
 		pass(time.Second)
 		runOnce := func(name string) weak.Pointer[ownLimiter] {
-			c, limiter := must(crsync.New(o.manager, nil, crsync.Options{})), &ownLimiter{stockLimiter()}
+			c, limiter := must(crsync.New(o.manager, o.primary, crsync.Options{})), &ownLimiter{stockLimiter()}
 			options := c.Options(controller.Options{RateLimiter: limiter, SkipNameValidation: ptr.To(true)})
 			options.Reconciler = c.Wrap(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 				return reconcile.Result{}, o.client.Create(ctx, &corev1.Pod{ObjectMeta: named(name)})

@@ -41,6 +41,8 @@ func TestNewNamesEachSettingThatCannotWork(t *testing.T) {
 
 		_, err = crsync.New(nil, &appsv1.Deployment{}, crsync.Options{})
 		require.ErrorContains(t, err, "the manager is nil")
+		_, err = crsync.New(o.manager, nil, crsync.Options{})
+		require.ErrorContains(t, err, "the primary object is <nil>")
 		_, err = crsync.New(o.manager, (*appsv1.Deployment)(nil), crsync.Options{})
 		require.ErrorContains(t, err, "the primary object is (*v1.Deployment)(nil)")
 		_, err = crsync.New(o.manager, &metav1.PartialObjectMetadata{}, crsync.Options{})

@@ -31,14 +31,11 @@ func (c *Controller) canWait(request reconcile.Request) bool {
 // cachedPrimary returns nil if the cache cannot show the object at once. The
 // result shares memory with the cache.
 func (c *Controller) cachedPrimary(request reconcile.Request) client.Object {
-	if c.primary == nil {
-		return nil
-	}
 	// A read would start the informer, with a list that the operator may have no
 	// permission or no memory for. Only after Install can that be known beforehand.
 	if cache, ok := c.manager.GetCache().(*checkedCache); ok && cache.caches.lacksInformer(c.kind, c.primary) {
 		c.unwatchedHint.Do(func() {
-			c.builderLogger(nil).Info("The manager's cache does not watch the primary kind in the form that New was given, so no object is spread at start or named in Events; pass what For gets, or nil")
+			c.builderLogger(nil).Info("The manager's cache does not watch the primary kind in the form that New was given, so no object is spread at start or named in Events; pass what For gets")
 		})
 		return nil
 	}

@@ -46,10 +46,10 @@ func TestAPrimaryKindThatIsNotWatchedGetsNoInformer(t *testing.T) {
 	}
 }
 
-func TestAControllerMayHaveNoPrimaryKind(t *testing.T) {
+func TestASingletonsRequestNeedNameNoObject(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.put(podOf("singleton", "a"), podOf("singleton", "b"))
-		o.primary, o.watches, o.withoutInstall = nil, onlyPods, true
+		o.primary, o.watches, o.withoutInstall = &corev1.Pod{}, onlyPods, true
 		o.options.Window, o.options.Policy.Recorder = window, &testkit.Recorder{}
 		o.start(taking(0, reconcile.Result{}, reconcile.TerminalError(errBroken)))
 		pass(time.Second)
@@ -57,7 +57,6 @@ func TestAControllerMayHaveNoPrimaryKind(t *testing.T) {
 		assert.NotEmpty(t, o.runsOf("singleton"))
 		assert.Empty(t, o.server.lists("deployments"))
 		assert.Contains(t, o.log.String(), "Reconciler error")
-		assert.NotContains(t, o.log.String(), "controllerKind", "the builder adds it only with For")
 	})
 }
 
