@@ -92,6 +92,6 @@ func TestAnInformerDoesNotKeepTheQueuesOfControllersThatHaveEnded(t *testing.T) 
 		}
 		runtime.GC()
 
-		assert.True(t, first.Value() == nil, "the first queue is still reachable")
+		assert.Nil(t, first.Value(), "the first queue is still reachable")
 	})
 }

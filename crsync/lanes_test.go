@@ -31,7 +31,7 @@ import (
 const window = 10 * time.Minute
 
 // requeue is built in one place, because the field is deprecated.
-var requeue = reconcile.Result{Requeue: true} //nolint:staticcheck // Reconcilers still return it.
+var requeue = reconcile.Result{Requeue: true} // It is deprecated, and reconcilers still return it.
 
 func TestARestartIsSpreadOverTheWindow(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {

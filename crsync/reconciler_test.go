@@ -190,7 +190,7 @@ func TestAReconcilerAroundWrapHasTheLastWord(t *testing.T) {
 				o.start(taking(0, reconcile.Result{}, tt.inner))
 				pass(10 * time.Second)
 
-				assert.Equal(t, tt.runs, len(o.runsOf("web")))
+				assert.Len(t, o.runsOf("web"), tt.runs)
 			})
 		})
 	}

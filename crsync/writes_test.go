@@ -253,8 +253,8 @@ func TestTheRetryAfterAPanicWaitsForItsWrites(t *testing.T) {
 		o.put(unsettled("web"))
 		o.server.Lag("pods", lag)
 		o.waitAfter(func(ctx context.Context) {
+			defer panic("bug")
 			assert.NoError(t, o.client.Create(ctx, podOf("web", "new")))
-			panic("bug")
 		})
 
 		assert.InDelta(t, either(o, 0, lag.Seconds()), o.runsOf("web")[1].Seconds(), 0.5)

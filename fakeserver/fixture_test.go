@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 func onBothFakes(t *testing.T, test func(*testing.T, *fake.Clientset, *fakeserver.Server), seeded ...kruntime.Object) {
 	for name, newFake := range map[string]func(...kruntime.Object) *fake.Clientset{
 		"NewClientset":       fake.NewClientset,
-		"NewSimpleClientset": fake.NewSimpleClientset, //nolint:staticcheck // users still call it
+		"NewSimpleClientset": fake.NewSimpleClientset,
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -185,7 +185,7 @@ func TestWritesThroughTheClientAndTheTrackerEndInOneState(t *testing.T) {
 
 func TestABurstOfWritesToTheTrackerLosesNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := fake.NewSimpleClientset(pod("counter")) //nolint:staticcheck // the other Tracker is slow
+		client := fake.NewSimpleClientset(pod("counter")) // The other Tracker is slow.
 		fakeserver.Serve(t, client)
 		w := testkit.Must(client.CoreV1().Pods(ns).Watch(t.Context(), list))
 		const writes = 1000

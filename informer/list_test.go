@@ -154,9 +154,9 @@ func TestNoTransformRunsAfterShutdown(t *testing.T) {
 		var calls atomic.Int32
 		server, f := newAPIServer(5, false), newFactory(t, informer.Options{PageSize: 5, Transform: counting(&calls)})
 		lw := server.listWatch()
-		lw.ListWithContextFunc = func(_ context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		lw.ListWithContextFunc = func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 			time.Sleep(time.Minute)
-			return lw.ListFunc(opts)
+			return server.listWatch().ListWithContext(context.WithoutCancel(ctx), opts)
 		}
 		testkit.Must(informer.ForListWatch(f, lw, &corev1.ConfigMap{}))
 		f.Start(testkit.Silent(t.Context()))

@@ -97,7 +97,7 @@ func statusMayMatter(old, updated metav1.Object) bool {
 		return old.GetResourceVersion() != updated.GetResourceVersion()
 	case cosmetic:
 		return false
-	default:
-		return true
+	case material:
 	}
+	return true
 }

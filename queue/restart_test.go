@@ -95,7 +95,7 @@ func TestHealthyObjectsCountNoRetries(t *testing.T) {
 		}
 
 		values := m.take()
-		assert.EqualValues(t, 3000, values["adds"])
+		assert.InDelta(t, 3000, values["adds"], 0)
 		assert.Zero(t, values["retries"])
 	})
 }

@@ -151,9 +151,9 @@ func (t *cacheTracker[K]) isSeen(w *pendingWrite[K], passed version) bool {
 		return cached.GetDeletionTimestamp() != nil
 	case finalizersRemoved:
 		return len(cached.GetFinalizers()) == 0
-	default:
-		return true
+	case stored:
 	}
+	return true
 }
 
 func (t *cacheTracker[K]) cached(name string) (metav1.Object, bool) {

@@ -161,7 +161,7 @@ func TestAnObjectThatCannotBeDecodedStopsOnlyATypedInformer(t *testing.T) {
 	f.Start(testkit.Silent(t.Context()))
 
 	eventually(t, func(t *assert.CollectT) {
-		assert.ErrorContains(t, f.Check(), "spec.replicas")
+		require.ErrorContains(t, f.Check(), "spec.replicas")
 		assert.Len(t, untyped.GetStore().List(), 1)
 	})
 	assert.False(t, typed.HasSynced())

@@ -71,7 +71,9 @@ func TestADelayedWatchCausesNoDuplicateChildren(t *testing.T) {
 					return ctrl.Result{}, err
 				}
 				child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "child-", Labels: mine}}
-				assert.NoError(t, ctrl.SetControllerReference(parent, child, c.Scheme()))
+				if err := ctrl.SetControllerReference(parent, child, c.Scheme()); err != nil {
+					return ctrl.Result{}, err
+				}
 				return ctrl.Result{RequeueAfter: 200 * time.Millisecond}, c.Create(ctx, child)
 			})
 		o.start(t, &appsv1.Deployment{}, &corev1.ConfigMap{})
