@@ -140,7 +140,8 @@ func (q *Queue[K]) Reschedule(key K, d time.Duration) {
 
 // Cancel drops the pending delay of key, and reports whether it had one. A key
 // that is already ready stays so.
-func (q *Queue[K]) Cancel(key K) (cancelled bool) {
+func (q *Queue[K]) Cancel(key K) bool {
+	var cancelled bool
 	q.change(key, func(e *entry[K]) { cancelled = q.cancelDelays(e) })
 	return cancelled
 }
