@@ -19,7 +19,8 @@ import "time"
 // run of failures (budget.go). An idle key with none of these has no entry. A
 // pause changes no key's state: it only makes Get wait.
 type entry[K comparable] struct {
-	key K
+	key      K
+	sameHash *entry[K] // sameHash belongs to entryTable.
 
 	wanted   bool
 	nextLane lane // nextLane is the lane of the wanted sync.
@@ -40,12 +41,7 @@ func (q *Queue[K]) change(key K, edit func(*entry[K])) (accepted bool) {
 	if q.shutDown {
 		return false
 	}
-	e := q.entries.get(key)
-	if e == nil {
-		e = &entry[K]{key: key}
-		e.inGroup.value = e
-		q.entries.set(key, e)
-	}
+	e := q.entries.getOrAdd(key)
 	edit(e)
 	q.place(e)
 	return true
@@ -84,7 +80,7 @@ func (q *Queue[K]) place(e *entry[K]) {
 	case !ready && e.group != nil:
 		q.lanes.remove(e)
 	case !e.wanted && !e.syncing && e.holds == 0 && e.failures == nil && e.timers == [timerPurposes]*timer[K]{}:
-		q.entries.delete(e.key)
+		q.entries.remove(e)
 	}
 }
 
@@ -130,18 +126,15 @@ func (q *Queue[K]) cancelDelays(e *entry[K]) bool {
 // dropAllDelays leaves only what a queue that is shut down still needs: the keys
 // that Get may hand out, and those that Done or a tracker will come back to.
 func (q *Queue[K]) dropAllDelays() {
-	all := q.entries.values
-	q.entries, q.timers = shrinkingMap[K, *entry[K]]{}, nil
-	for key, e := range all {
+	q.timers = nil
+	q.entries.keepOnly(func(e *entry[K]) bool {
 		if e.timers[openWriteTimer] != nil {
 			e.holds++ // The key stays held, since its cache may still be behind.
 		}
 		clear(e.timers[:])
 		e.failures = nil
-		if e.wanted || e.syncing || e.holds > 0 {
-			q.entries.set(key, e)
-		}
-	}
+		return e.wanted || e.syncing || e.holds > 0
+	})
 }
 
 func (q *Queue[K]) beginSync(e *entry[K]) {

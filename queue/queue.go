@@ -32,7 +32,7 @@ type Queue[K comparable] struct {
 	mu        sync.Mutex
 	available sync.Cond // Get waits on available.
 	drained   sync.Cond // ShutDownWithDrain waits on drained.
-	entries   shrinkingMap[K, *entry[K]]
+	entries   entryTable[K]
 	lanes     lanes[K]
 	timers    indexedHeap[*timer[K]]
 	timersSet uint64          // timersSet orders the timers that are due at the same time.
@@ -77,6 +77,7 @@ func newQueue[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K)
 		stop:         make(chan struct{}),
 		rescheduled:  make(chan struct{}, 1),
 		timersEnded:  make(chan struct{}),
+		entries:      newEntryTable[K](),
 		lanes:        lanes[K]{groupOf: group},
 	}
 	q.available.L, q.drained.L = &q.mu, &q.mu

@@ -185,6 +185,34 @@ func TestShutDownWithDrainWaitsForTheWorkers(t *testing.T) {
 	}
 }
 
+// Among this many keys, about thirty pairs share a 32-bit hash.
+func TestVeryManyKeysAreKeptApart(t *testing.T) {
+	const keys = 500_000
+	q := queue.New[int](nil, queue.Config{})
+	for key := range keys {
+		q.AddAfter(key, time.Hour)
+	}
+	// In a pair, this cancels the older key, the newer one, both or neither.
+	for key := 0; key < keys; key += 2 {
+		if !q.Cancel(key) {
+			require.FailNow(t, "a delay was lost", key)
+		}
+	}
+	for key := range keys {
+		if hadDelay := q.Cancel(key); hadDelay != (key%2 == 1) {
+			require.FailNow(t, "another key's delay was found or cancelled", key)
+		}
+		q.Add(key)
+	}
+	require.Equal(t, keys, q.Len())
+
+	q.ShutDown()
+	for key, stop := q.Get(); !stop; key, stop = q.Get() {
+		q.Done(key)
+	}
+	q.ShutDownWithDrain() // This would wait for ever if Done had not found a key.
+}
+
 func TestCancelledKeysHoldNoMemory(t *testing.T) {
 	q, before := newQueue(t, queue.Config{}), testkit.Heap()
 	q.AddAfter("stays", time.Hour)

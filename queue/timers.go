@@ -21,12 +21,12 @@ type timer[K comparable] struct {
 	entry   *entry[K]
 	due     time.Duration
 	order   uint64
-	index   int
+	index   int32
 	purpose timerPurpose
 	lane    lane
 }
 
-func (t *timer[K]) setIndex(i int) { t.index = i }
+func (t *timer[K]) setIndex(i int) { t.index = int32(i) }
 
 func (t *timer[K]) before(other *timer[K]) bool {
 	return t.due < other.due || t.due == other.due && t.order < other.order
@@ -44,7 +44,7 @@ func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration
 		heap.Push(&q.timers, t)
 	case due < t.due:
 		t.due, t.order = due, q.timersSet
-		heap.Fix(&q.timers, t.index)
+		heap.Fix(&q.timers, int(t.index))
 	}
 	t.lane = max(t.lane, in)
 	if t.index == 0 {
@@ -56,7 +56,7 @@ func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration
 func (q *Queue[K]) dropTimer(e *entry[K], purpose timerPurpose) bool {
 	t := e.timers[purpose]
 	if t != nil {
-		heap.Remove(&q.timers, t.index)
+		heap.Remove(&q.timers, int(t.index))
 		e.timers[purpose] = nil
 	}
 	return t != nil
