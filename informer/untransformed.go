@@ -6,7 +6,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/ctrlsync/ctrlsync/informer/internal/deepequal"
 )
@@ -43,16 +46,27 @@ func (u *untransformed) DeepCopyObject() runtime.Object {
 
 // transformedEarly carries a transform's result while the rest of its list is
 // read. The result may be of any type, so the metadata that client-go's keys and
-// shard selectors need is kept beside it.
+// shard selectors need is kept beside it. A whole ObjectMeta for each object would
+// add to the very peak that pages are meant to lower.
 type transformedEarly struct {
-	metav1.PartialObjectMetadata
-	result any
-	err    error
+	namespace, name string
+	uid             types.UID
+	result          any
+	err             error
 }
 
+// GetObjectMeta is how meta.Accessor reads the metadata.
+func (e *transformedEarly) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: e.namespace, Name: e.name, UID: e.uid}
+}
+
+func (*transformedEarly) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+
+// DeepCopyObject shares the result, which may have no way to be copied.
+func (e *transformedEarly) DeepCopyObject() runtime.Object { return ptr.To(*e) }
+
 func (s *source) transformEarly(obj object) *transformedEarly {
-	early := &transformedEarly{}
-	early.Namespace, early.Name, early.UID = obj.GetNamespace(), obj.GetName(), obj.GetUID()
+	early := &transformedEarly{namespace: obj.GetNamespace(), name: obj.GetName(), uid: obj.GetUID()}
 	early.result, early.err = s.transform(obj, fromList)
 	return early
 }
