@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -188,6 +189,12 @@ func TestFairness(t *testing.T) {
 	row{measure: "  10,000 groups", unit: " ns", ours: m[1]}.print()
 }
 
+// clockWithoutCallbacks lets an Enqueuer be collected at once. A real timer would
+// keep its due times for the whole window, and so distort every later measurement.
+type clockWithoutCallbacks struct{ clock.RealClock }
+
+func (clockWithoutCallbacks) AfterFunc(time.Duration, func()) clock.Timer { return nil }
+
 func TestInitialList(t *testing.T) {
 	initialList := func(n int) func() float64 {
 		objects := make([]*appsv1.Deployment, n)
@@ -198,7 +205,7 @@ func TestInitialList(t *testing.T) {
 			return inBatches(n, func() {
 				q := queue.New[cache.ObjectName](nil, queue.Config{Name: "ours"})
 				defer q.ShutDown()
-				e := testkit.Must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: time.Hour}))
+				e := testkit.Must(queue.NewEnqueuer(q, queue.ByName, queue.Options{Window: time.Hour, Clock: clockWithoutCallbacks{}}))
 				for _, obj := range objects {
 					e.OnAdd(obj, true)
 				}

@@ -60,6 +60,7 @@ func (c podCache) measure(t *testing.T, kube kubernetes.Interface) map[string]fl
 	defer stop()
 
 	before, source := testkit.Heap(), newPodSource(kube, c.streams)
+	require.Less(t, before, int64(10*mebibyte), "what is live already puts off the collector, and so raises the peak")
 	inf, wholeList := c.informer(source), make(chan struct{}, 2)
 	var seen int
 	count := func() {
@@ -72,7 +73,8 @@ func (c podCache) measure(t *testing.T, kube kubernetes.Interface) map[string]fl
 	figures := map[string]float64{}
 	read := func(name string, begin func()) {
 		figures[name+" CPU"] = cpuPer(storedPods, func() {
-			figures[name+" peak"] = float64(peakHeap(func() { begin(); <-wholeList })-before) / mebibyte
+			all, live := peakHeap(func() { begin(); <-wholeList })
+			figures[name+" peak"], figures[name+" live"] = float64(all-before)/mebibyte, float64(live-before)/mebibyte
 		}) / 1000
 	}
 	read("first", func() { running.Go(func() { inf.RunWithContext(ctx) }) })
@@ -84,15 +86,15 @@ func (c podCache) measure(t *testing.T, kube kubernetes.Interface) map[string]fl
 }
 
 // peakHeap returns the most bytes that the heap's objects took during work,
-// garbage included, as a memory limit must allow for.
-func peakHeap(work func()) int64 {
+// garbage included, as a memory limit must allow for. It also returns the most
+// that a collection found live, which no setting of the collector can get below.
+func peakHeap(work func()) (all, live int64) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		work()
 	}()
-	var peak uint64
-	sample, ticks := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}, time.Tick(2*time.Millisecond)
+	sample, ticks := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/heap/live:bytes"}}, time.Tick(2*time.Millisecond)
 	for working := true; working; {
 		select {
 		case <-done:
@@ -100,9 +102,9 @@ func peakHeap(work func()) int64 {
 		case <-ticks:
 		}
 		metrics.Read(sample)
-		peak = max(peak, sample[0].Value.Uint64())
+		all, live = max(all, int64(sample[0].Value.Uint64())), max(live, int64(sample[1].Value.Uint64()))
 	}
-	return int64(peak)
+	return all, live
 }
 
 func TestPodHeap(t *testing.T) {
@@ -157,6 +159,8 @@ func printHeap(medianOf func(podCache, string) float64) {
 			{"settled", "settled heap", " MiB"},
 			{"first peak", "peak in the first list", " MiB"},
 			{"relist peak", "peak in a relist", " MiB"},
+			{"first live", "most live in the first list", " MiB"},
+			{"relist live", "most live in a relist", " MiB"},
 			{"first CPU", "CPU per Pod in the first list", " µs"},
 			{"relist CPU", "CPU per Pod in a relist", " µs"},
 		} {
