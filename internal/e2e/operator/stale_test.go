@@ -125,6 +125,31 @@ func TestADelayedWatchCausesNoStuckStatus(t *testing.T) {
 	})
 }
 
+// An operator that has controller-runtime's blocking reads counts on them within one
+// reconcile, which a held request does not cover.
+func TestControllerRuntimesBlockingReadsStillWork(t *testing.T) {
+	sideBySide(t, func(t *testing.T, adapted bool) {
+		var options ctrl.Options
+		options.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
+		o, proxy, namespace := inNewNamespace(t, adapted, options)
+		var readBack atomic.Bool
+		o.control(t, &appsv1.Deployment{}, func(b *builder.Builder) *builder.Builder { return b },
+			func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+				child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: request.Name}}
+				assert.NoError(t, o.GetClient().Create(ctx, child))
+				assert.NoError(t, o.GetClient().Get(ctx, request.NamespacedName, &corev1.ConfigMap{}))
+				readBack.Store(true)
+				return ctrl.Result{}, nil
+			})
+		o.start(t, &appsv1.Deployment{}, &corev1.ConfigMap{})
+		proxy.DelayWatches(watchDelay)
+
+		require.NoError(t, admin.Create(t.Context(), newDeployment(namespace, "web")))
+
+		eventually(t, func(c *assert.CollectT) { assert.True(c, readBack.Load()) })
+	})
+}
+
 func TestAFailedStartNamesTheKindAndTheCause(t *testing.T) {
 	missing := &unstructured.Unstructured{}
 	missing.SetGroupVersionKind(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"})
