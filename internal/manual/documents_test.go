@@ -104,7 +104,7 @@ func TestTheDocumentsLinkToFilesAndHeadingsThatExist(t *testing.T) {
 				target = path.Join(path.Dir(name), match[1])
 			}
 			_, err := fs.Stat(repository, target)
-			assert.NoError(t, err, name)
+			require.NoError(t, err, name)
 			if anchor != "" {
 				assert.Contains(t, slices.Collect(maps.Keys(sections(documents[target]))), anchor, "%s links to %s", name, target)
 			}
