@@ -30,12 +30,14 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 	var unready error
 	ended := wait.PollUntilContextCancel(ctx, syncPoll, true, func(context.Context) (bool, error) {
 		informers := f.informers()
+		// The informers are asked first, so that a Shutdown that stopped them is named as the cause.
+		anyStopped := slices.ContainsFunc(informers, (*sharedInformer).IsStopped)
 		halted := f.runErr()
 		// A Shutdown leaves no informer to ask, and their last errors say the most.
 		if halted == nil || len(informers) > 0 {
 			unready = errorsOf(informers, (*sharedInformer).readyErr)
 		}
-		return unready == nil || slices.ContainsFunc(informers, (*sharedInformer).IsStopped), halted
+		return unready == nil || anyStopped, halted
 	})
 	if ended == nil && unready == nil {
 		return nil

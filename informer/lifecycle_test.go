@@ -157,6 +157,20 @@ func TestAKindStopsAfterItsLastHolderAndCanReturn(t *testing.T) {
 	})
 }
 
+// The Shutdown comes at the instant of a poll, and the rounds vary how the two interleave.
+func TestWaitForSyncNamesAShutdownThatComesDuringAPoll(t *testing.T) {
+	for range 500 {
+		synctest.Test(t, func(t *testing.T) {
+			client, f := newScripted(1), newFactory(t, informer.Options{})
+			testkit.Must(testkit.Must(informer.For(f, client.in)).AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { time.Sleep(time.Hour) }}))
+			f.Start(testkit.Silent(context.Background()))
+			time.AfterFunc(time.Second, f.Shutdown)
+
+			require.ErrorContains(t, f.WaitForSync(t.Context()), "shut down")
+		})
+	}
+}
+
 func TestShutdownWaitsForHandlersAndIsFinal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f, began := newScripted(1), newFactory(t, informer.Options{}), time.Now()
