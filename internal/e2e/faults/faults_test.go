@@ -126,7 +126,8 @@ func TestTheControllerConvergesThroughEveryFault(t *testing.T) {
 		t.Log(count, what)
 		assert.Positive(t, count, "the faults caused no %s", what)
 	}
-	eventually(t, time.Minute, func(t *assert.CollectT) { assert.Equal(t, running, libraryGoroutines()) })
+	// The first count may include goroutines that were about to end, so only growth is a fault.
+	eventually(t, time.Minute, func(t *assert.CollectT) { assert.LessOrEqual(t, libraryGoroutines(), running) })
 
 	h.stopReplicas()
 	eventually(t, time.Minute, func(t *assert.CollectT) {
