@@ -59,11 +59,13 @@ func watchedPods() (labels.Selector, fields.Selector) {
 	return labels.SelectorFromSet(labels.Set{"watched": "yes"}), fields.ParseSelectorOrDie("status.phase!=Failed,spec.nodeName!=far")
 }
 
-// versionsOf lists the objects of one case that the cache is meant to have.
+// versionsOf lists the objects of one case that the cache is meant to have. A Pod
+// that is being deleted counts as gone: the server marks it before it removes it, and
+// the reply to an eviction does not say which of the two to wait for.
 func versionsOf(ctx context.Context, reader client.Reader, key client.ObjectKey) (versions []string) {
 	for _, pod := range []*corev1.Pod{newPod(key.Namespace, key.Name), sibling(newPod(key.Namespace, key.Name))} {
 		found := &corev1.Pod{}
-		if reader.Get(ctx, client.ObjectKeyFromObject(pod), found) == nil &&
+		if reader.Get(ctx, client.ObjectKeyFromObject(pod), found) == nil && found.DeletionTimestamp == nil &&
 			found.Labels["watched"] == "yes" && found.Status.Phase != corev1.PodFailed && found.Spec.NodeName != "far" {
 			versions = append(versions, "Pod "+found.ResourceVersion)
 		}
