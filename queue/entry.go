@@ -19,14 +19,14 @@ import "time"
 // run of failures (budget.go). An idle key with none of these has no entry. A
 // pause changes no key's state: it only makes Get wait.
 type entry[K comparable] struct {
-	key      K
-	sameHash *entry[K] // sameHash belongs to entryTable.
+	key K
 
 	wanted   bool
 	nextLane lane // nextLane is the lane of the wanted sync.
 	syncing  bool
 	syncLane lane // syncLane is the lane of the running sync, and otherwise background.
 	holds    int32
+	ticket   ticket // ticket belongs to the meter.
 
 	group    *group[K] // group is set while the key is ready.
 	inGroup  listNode[*entry[K]]

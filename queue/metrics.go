@@ -11,20 +11,25 @@ import (
 //
 // The global metrics provider has no getter, and only client-go's own queues can
 // reach it. So a meter tells two such queues, which store nothing, what happens
-// to each key, and they keep the metrics. The key's entry stands for it there,
-// because a pointer is far cheaper to hash.
+// to each key, and they keep the metrics. Queue.mu guards add and get.
 type meter[K comparable] struct {
-	keys    *workqueue.Typed[*entry[K]]
-	next    *nextItem[*entry[K]]
+	keys    *workqueue.Typed[ticket]
+	next    *nextItem
+	issued  ticket
 	retries workqueue.TypedDelayingInterface[struct{}]
 }
+
+// ticket stands for a key in client-go's queue for as long as it waits or syncs.
+// Four bytes keep that queue's maps small. A number comes round again after four
+// billion others, and a key that still had it then would be miscounted, no more.
+type ticket uint32
 
 func newMeter[K comparable](cfg Config, c metricsClock) *meter[K] {
 	if cfg.Name == "" {
 		return nil
 	}
-	m := &meter[K]{next: &nextItem[*entry[K]]{}}
-	m.keys = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*entry[K]]{
+	m := &meter[K]{next: &nextItem{}}
+	m.keys = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[ticket]{
 		Name: cfg.Name, MetricsProvider: cfg.MetricsProvider, Clock: c, Queue: m.next,
 	})
 	m.retries = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[struct{}]{
@@ -37,23 +42,26 @@ func newMeter[K comparable](cfg Config, c metricsClock) *meter[K] {
 }
 
 func (m *meter[K]) add(e *entry[K]) {
-	if m != nil {
-		m.keys.Add(e)
+	if m == nil {
+		return
 	}
+	if !e.syncing {
+		m.issued++
+		e.ticket = m.issued
+	}
+	m.keys.Add(e.ticket)
 }
 
-// get needs Queue.mu, which guards m.next.
 func (m *meter[K]) get(e *entry[K]) {
 	if m != nil {
-		m.next.item = e
+		m.next.item = e.ticket
 		m.keys.Get()
-		m.next.item = nil
 	}
 }
 
 func (m *meter[K]) done(e *entry[K]) {
 	if m != nil {
-		m.keys.Done(e)
+		m.keys.Done(e.ticket)
 	}
 }
 
@@ -70,12 +78,12 @@ func (m *meter[K]) shutDown() {
 }
 
 // nextItem is a workqueue.Queue that is never empty, and pops what it is told to.
-type nextItem[T comparable] struct{ item T }
+type nextItem struct{ item ticket }
 
-func (*nextItem[T]) Touch(T)  {}
-func (*nextItem[T]) Push(T)   {}
-func (*nextItem[T]) Len() int { return 1 }
-func (n *nextItem[T]) Pop() T { return n.item }
+func (*nextItem) Touch(ticket)  {}
+func (*nextItem) Push(ticket)   {}
+func (*nextItem) Len() int      { return 1 }
+func (n *nextItem) Pop() ticket { return n.item }
 
 type discardingQueue struct {
 	workqueue.TypedInterface[struct{}]

@@ -87,3 +87,21 @@ func TestTheStandardMetricsAreReported(t *testing.T) {
 		})
 	}
 }
+
+func TestAKeyAddedDuringItsSyncIsMeasuredTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &metrics{}
+		q := newQueue(t, queue.Config{Name: "q", MetricsProvider: m})
+		q.Add("a")
+		q.Get()
+		q.Add("a")
+		pass(time.Second)
+		q.Done("a")
+		q.Get()
+		pass(2 * time.Second)
+		q.Done("a")
+		pass(time.Second)
+
+		assert.Equal(t, map[string]float64{"adds": 2, "depth": 0, "latency": 1, "work": 3, "unfinished": 0, "longest": 0}, m.take())
+	})
+}

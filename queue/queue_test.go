@@ -185,14 +185,14 @@ func TestShutDownWithDrainWaitsForTheWorkers(t *testing.T) {
 	}
 }
 
-// Among this many keys, about thirty pairs share a 32-bit hash.
+// This many keys crowd the queue's table, and make it grow and shrink many times.
 func TestVeryManyKeysAreKeptApart(t *testing.T) {
 	const keys = 500_000
 	q := queue.New[int](nil, queue.Config{})
 	for key := range keys {
 		q.AddAfter(key, time.Hour)
 	}
-	// In a pair, this cancels the older key, the newer one, both or neither.
+	// A key must still be found when its neighbours in the table have gone.
 	for key := 0; key < keys; key += 2 {
 		if !q.Cancel(key) {
 			require.FailNow(t, "a delay was lost", key)
