@@ -164,6 +164,37 @@ func TestCompactedPodsTakeAThirdOfTheHeap(t *testing.T) {
 	assert.Less(t, compacted, stripped/3)
 }
 
+func TestValuesThatNeverRepeatDoNotPushOutThoseThatDo(t *testing.T) {
+	type record struct{ Unique, Common []int }
+	const commonValues = 5000
+	compact, copies := informer.Compact(), map[*int]bool{}
+	for i := range 6 * commonValues {
+		// Neighbours have a value in common, which then returns only after far more
+		// than the table's budget of unique ones.
+		obj := &record{Unique: make([]int, 500), Common: []int{i / 2 % commonValues}}
+		obj.Unique[0] = i
+		copies[&testkit.Must(compact(obj)).(*record).Common[0]] = true
+	}
+	assert.Less(t, len(copies), commonValues*12/10)
+}
+
+func TestAFieldIsSharedOnceItsValuesBeginToRepeat(t *testing.T) {
+	compact := informer.Compact()
+	finalizers := func(name string) *string {
+		obj := configMap("shop", "a")
+		obj.Finalizers = []string{name}
+		return &testkit.Must(compact(obj)).(*corev1.ConfigMap).Finalizers[0]
+	}
+	for i := range 1000 {
+		finalizers(testkit.Name(i))
+	}
+	for range 500 {
+		finalizers("common")
+	}
+	assert.Same(t, finalizers("common"), finalizers("common"))
+	assert.Same(t, finalizers("new"), finalizers("new"))
+}
+
 func podWithSizeLimit(name string) *corev1.Pod {
 	limit := resource.MustParse("128Mi") // a form whose text is not kept until String is called
 	return &corev1.Pod{ObjectMeta: configMap("shop", name).ObjectMeta, Spec: corev1.PodSpec{

@@ -54,41 +54,41 @@ type copier struct {
 
 // share replaces the parts of v with their shared equals. v itself must be
 // memory that only this call can reach.
-func (c *copier) share(v reflect.Value) {
+func (c *copier) share(v reflect.Value, in fieldID) {
 	switch v.Kind() { //nolint:exhaustive // the other kinds refer to no memory
 	case reflect.Struct:
-		for _, i := range layoutOf(v.Type()).shareable {
-			c.share(v.Field(i))
+		for _, f := range layoutOf(v.Type()).shareable {
+			c.share(v.Field(f.index), f.id)
 		}
 	case reflect.String:
 		if v.Len() > 0 {
-			v.SetString(c.shared(v).String())
+			v.SetString(c.shared(v, in).String())
 		}
 	case reflect.Pointer, reflect.Slice, reflect.Map:
 		if !v.IsNil() {
-			v.Set(c.shared(v))
+			v.Set(c.shared(v, in))
 		}
 	case reflect.Interface:
 		if !v.IsNil() {
-			v.Set(c.shared(v.Elem()))
+			v.Set(c.shared(v.Elem(), in))
 		}
 	}
 }
 
-// shared returns the table's equal of v, putting one there if it has none. Of a
-// private value it returns a copy.
-func (c *copier) shared(v reflect.Value) reflect.Value {
+// shared returns the table's equal of v, or else a copy that it offers to the
+// table. A private value is only copied.
+func (c *copier) shared(v reflect.Value, in fieldID) reflect.Value {
 	d := c.digestOf(v)
 	if d.private {
 		return c.rebuild(v)
 	}
-	if known := c.table.find(d.hash); known != nil && holds(known, v) {
+	if known := c.table.find(d.hash, in); known != nil && holds(known, v) {
 		return reflect.ValueOf(known)
 	}
 	// Interface detaches the value from the struct that it is a field of, which
 	// the table would otherwise keep alive.
 	own := c.rebuild(v).Interface()
-	c.table.insert(d, own)
+	c.table.insert(d, own, in)
 	return reflect.ValueOf(own)
 }
 
@@ -109,7 +109,7 @@ func (c *copier) rebuild(v reflect.Value) reflect.Value {
 		}
 		own := reflect.New(v.Type().Elem())
 		own.Elem().Set(v.Elem())
-		c.share(own.Elem())
+		c.share(own.Elem(), noField)
 		return own.Convert(v.Type())
 	case reflect.Slice:
 		if v.IsNil() {
@@ -120,7 +120,7 @@ func (c *copier) rebuild(v reflect.Value) reflect.Value {
 		reflect.Copy(own, v)
 		if refersToMemory(v.Type().Elem()) {
 			for i := range own.Len() {
-				c.share(own.Index(i))
+				c.share(own.Index(i), noField)
 			}
 		}
 		return own
@@ -131,9 +131,9 @@ func (c *copier) rebuild(v reflect.Value) reflect.Value {
 		own := reflect.MakeMapWithSize(v.Type(), v.Len())
 		eachEntry(v, func(key, value reflect.Value) {
 			if key.Kind() == reflect.String { // any other key may count by its address
-				c.share(key)
+				c.share(key, noField)
 			}
-			c.share(value)
+			c.share(value, noField)
 			own.SetMapIndex(key, value)
 		})
 		return own

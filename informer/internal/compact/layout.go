@@ -3,13 +3,14 @@ package compact
 import (
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // layout is what the compactor needs to know of a struct type.
 type layout struct {
 	// shareable lists the exported fields that may refer to memory.
-	shareable []int
+	shareable []field
 
 	// hiddenState says that the struct has unexported fields, itself or in a
 	// field that it holds by value. Its methods may then write to it even when
@@ -17,8 +18,21 @@ type layout struct {
 	hiddenState bool
 }
 
-// layouts maps a reflect.Type to its *layout.
-var layouts sync.Map
+type field struct {
+	index int
+	id    fieldID
+}
+
+// fieldID tells the fields of all struct types apart.
+type fieldID uint32
+
+// noField is for the elements of a slice, and the keys and values of a map.
+const noField fieldID = 0
+
+var (
+	layouts     sync.Map // layouts maps a reflect.Type to its *layout.
+	lastFieldID atomic.Uint32
+)
 
 func layoutOf(t reflect.Type) *layout {
 	if known, ok := layouts.Load(t); ok {
@@ -26,11 +40,11 @@ func layoutOf(t reflect.Type) *layout {
 	}
 	l := &layout{}
 	for i := range t.NumField() {
-		field := t.Field(i)
-		if field.IsExported() && refersToMemory(field.Type) {
-			l.shareable = append(l.shareable, i)
+		f := t.Field(i)
+		if f.IsExported() && refersToMemory(f.Type) {
+			l.shareable = append(l.shareable, field{i, fieldID(lastFieldID.Add(1))})
 		}
-		if !field.IsExported() || hasHiddenState(field.Type) {
+		if !f.IsExported() || hasHiddenState(f.Type) {
 			l.hiddenState = t != reflect.TypeFor[time.Time]() // a Time never changes itself
 		}
 	}
