@@ -98,7 +98,7 @@ func ExampleForDynamic() {
 func ExampleForListWatch() {
 	ctx, kube := context.Background(), fake.NewClientset(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "certs", Name: "tls"}})
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{
-		PageSize:  500,
+		PageSize:  250,
 		Transform: informer.Chain(informer.StripManagedFields, informer.Compact()),
 	})
 	if err != nil {

@@ -32,7 +32,7 @@ type Options struct {
 	// PageSize is the number of objects in each request of a list that is not
 	// streamed. Each page is transformed before the next is read, so the heap
 	// never holds the whole list untransformed. The pages are consistent reads,
-	// and each counts against the client's rate limit; 500 is a good size. Zero
+	// and each counts against the client's rate limit; 250 is a good size. Zero
 	// lists as client-go does, which is usually in one piece.
 	PageSize int64
 

@@ -24,15 +24,25 @@ import (
 
 const (
 	storedPods = 20_000
-	pageSize   = 500
 	mebibyte   = 1 << 20
+
+	// The guide advises the first. The second is what client-go's pager uses.
+	pageSize, largePageSize = 250, 500
 )
 
 var heapRuns = flag.Int("heap-runs", 3, "runs of each informer in TestPodHeap")
 
 // podCache is one way to cache the Pods.
 type podCache struct {
-	ours, streams, strips, compacts bool
+	streams, strips, compacts bool
+	pageSize                  int64 // Zero means client-go's informer.
+}
+
+var inLargePages = podCache{strips: true, compacts: true, pageSize: largePageSize}
+
+// sides returns our informer and client-go's, with the same transforms.
+func sides(streams, compacts bool) (ours, theirs podCache) {
+	return podCache{streams, true, compacts, pageSize}, podCache{streams, true, compacts, 0}
 }
 
 func (c podCache) informer(source *podSource) cache.SharedIndexInformer {
@@ -43,8 +53,8 @@ func (c podCache) informer(source *podSource) cache.SharedIndexInformer {
 	if c.compacts {
 		transforms = append(transforms, informer.Compact())
 	}
-	if c.ours {
-		f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{PageSize: pageSize, Transform: informer.Chain(transforms...)}))
+	if c.pageSize > 0 {
+		f := testkit.Must(informer.NewFactory(scheme.Scheme, informer.Options{PageSize: c.pageSize, Transform: informer.Chain(transforms...)}))
 		return testkit.Must(informer.ForListWatch(f, source, &corev1.Pod{}))
 	}
 	inf := cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
@@ -112,11 +122,12 @@ func TestPodHeap(t *testing.T) {
 	storePods(t, server)
 	kube := server.Admin()
 
-	var caches []podCache
+	caches := []podCache{inLargePages}
 	for _, streams := range []bool{false, true} {
 		caches = append(caches, podCache{streams: streams})
 		for _, compacts := range []bool{false, true} {
-			caches = append(caches, podCache{false, streams, true, compacts}, podCache{true, streams, true, compacts})
+			ours, theirs := sides(streams, compacts)
+			caches = append(caches, theirs, ours)
 		}
 	}
 	runs := map[podCache][]map[string]float64{}
@@ -166,7 +177,7 @@ func printHeap(medianOf func(podCache, string) float64) {
 		} {
 			measure := fmt.Sprintf("20,000 Pods, %s: %s", how, f.title)
 			for _, compacts := range []bool{false, true} {
-				ours, theirs := podCache{true, streams, true, compacts}, podCache{false, streams, true, compacts}
+				ours, theirs := sides(streams, compacts)
 				r := row{
 					measure: measure + map[bool]string{false: ", stripped", true: ", compacted"}[compacts], unit: f.unit,
 					ours: medianOf(ours, f.name), peer: "client-go, same transforms", theirs: medianOf(theirs, f.name),
@@ -178,11 +189,16 @@ func printHeap(medianOf func(podCache, string) float64) {
 				if compacts {
 					row{measure: r.measure, unit: f.unit, ours: r.ours, peer: "client-go, no transform", theirs: medianOf(podCache{streams: streams}, f.name)}.print()
 				}
+				if compacts && !streams {
+					row{measure: fmt.Sprintf("  in pages of %d", largePageSize), unit: f.unit, ours: medianOf(inLargePages, f.name), peer: r.peer, theirs: r.theirs}.print()
+				}
 			}
 		}
+		compacted, _ := sides(streams, true)
+		_, stripped := sides(streams, false)
 		row{
-			measure: fmt.Sprintf("20,000 Pods, %s: settled heap, compacted", how), unit: " MiB", ours: medianOf(podCache{true, streams, true, true}, "settled"),
-			peer: "client-go, stripped", theirs: medianOf(podCache{false, streams, true, false}, "settled"), wantRatio: 3,
+			measure: fmt.Sprintf("20,000 Pods, %s: settled heap, compacted", how), unit: " MiB", ours: medianOf(compacted, "settled"),
+			peer: "client-go, stripped", theirs: medianOf(stripped, "settled"), wantRatio: 3,
 		}.print()
 	}
 }
