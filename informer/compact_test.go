@@ -191,8 +191,10 @@ func TestAFieldIsSharedOnceItsValuesBeginToRepeat(t *testing.T) {
 	for range 500 {
 		finalizers("common")
 	}
-	assert.Same(t, finalizers("common"), finalizers("common"))
-	assert.Same(t, finalizers("new"), finalizers("new"))
+	for _, name := range []string{"common", "new"} {
+		first, second := finalizers(name), finalizers(name)
+		assert.Same(t, first, second, name)
+	}
 }
 
 func podWithSizeLimit(name string) *corev1.Pod {
