@@ -12,7 +12,7 @@ const minTableSlots = 16
 // of the cost of a sync.
 //
 // An entry lies in the slot that the top bits of its hash name, its home, or after
-// that with no empty slot between them. A quarter of the slots are always empty.
+// that with no empty slot between them. At least a quarter of the slots are empty.
 type entryTable[K comparable] struct {
 	seed  maphash.Seed
 	slots []tableSlot[K] // The length is a power of two.
@@ -95,6 +95,7 @@ func (t *entryTable[K]) resize() {
 		if slot.entry == nil {
 			continue
 		}
+		// find would need the key, and to read each entry for it is a cache miss.
 		i := t.home(slot.hash)
 		for t.slots[i].entry != nil {
 			i = t.wrap(i + 1)

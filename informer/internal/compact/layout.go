@@ -26,7 +26,7 @@ type field struct {
 // fieldID tells the fields of all struct types apart.
 type fieldID uint32
 
-// noField is for the elements of a slice, and the keys and values of a map.
+// noField is for what a pointer, slice or map holds directly.
 const noField fieldID = 0
 
 var (
