@@ -1,4 +1,4 @@
-NESTED := crsync internal/e2e examples/controller-runtime
+NESTED := crsync internal/test/e2e examples/controller-runtime
 
 # The client-go releases that "make test-versions" tries, besides go.mod's own.
 VERSIONS ?= v0.35.12 v0.36.6 v0.37.2 v0.38.0
@@ -23,16 +23,16 @@ lint: ## Run go vet and golangci-lint on every module
 		(cd $$dir && go vet -tags bench ./... && $$lint run --build-tags bench ./...) || exit; done
 
 e2e: ## Test on a real API server, with the short form of the fault test
-	cd internal/e2e && go test -count=1 -p 1 -timeout 30m ./...
+	cd internal/test/e2e && go test -count=1 -p 1 -timeout 30m ./...
 	$(MAKE) -C examples/controller-runtime test
 
 SEED ?= 2
 faults-long: ## Run the fault test with ten more rounds of three faults at once; SEED=n
-	cd internal/e2e && go test -count=1 -timeout 90m -v ./faults -rounds 10 -seed $(SEED)
+	cd internal/test/e2e && go test -count=1 -timeout 90m -v ./faults -rounds 10 -seed $(SEED)
 
 ONLY ?= .
 bench: ## Measure beside the peers and redraw the charts in docs/; ONLY=regexp
-	cd internal/e2e && go test -count=1 -timeout 60m -tags bench -run '$(ONLY)' -v ./bench -charts $(CURDIR)/docs
+	cd internal/test/e2e && go test -count=1 -timeout 60m -tags bench -run '$(ONLY)' -v ./bench -charts $(CURDIR)/docs
 
 FUZZTIME ?= 1m
 fuzz: ## Run each fuzz target for FUZZTIME

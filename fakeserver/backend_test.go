@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 func TestDiscoveryAndLogsAreLeftToTheFake(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 func TestAWatchStartsAtTheVersionOfAList(t *testing.T) {

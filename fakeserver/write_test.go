@@ -20,7 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 func TestACreatedObjectGetsItsIdentity(t *testing.T) {

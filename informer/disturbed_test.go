@@ -15,7 +15,7 @@ import (
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 // mirror returns a store that is filled only by a handler of inf.

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 // resyncing starts an informer on client with one handler, which calls onUpdate.

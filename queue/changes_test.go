@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
 )
 

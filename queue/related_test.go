@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
 )
 

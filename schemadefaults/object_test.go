@@ -15,7 +15,7 @@ import (
 )
 
 // The real typed CRD is in a module that this one does not require, so its tests
-// are in internal/e2e/crdupgrade.
+// are in internal/test/e2e/crdupgrade.
 
 func decode(t *testing.T, manifest string) *unstructured.Unstructured {
 	t.Helper()

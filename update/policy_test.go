@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/update"
 )
 

@@ -23,7 +23,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ctrlsync/ctrlsync/informer"
-	"github.com/ctrlsync/ctrlsync/internal/testkit"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 var firstHalf = testkit.Must(sharding.NewShardRangeSelector("object.metadata.uid", 0, 2))

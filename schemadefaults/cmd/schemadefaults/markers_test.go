@@ -11,7 +11,7 @@ import (
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/strip"
 )
 
-// markedCRD is written by hand; internal/e2e/crdupgrade uses controller-gen's.
+// markedCRD is written by hand; internal/test/e2e/crdupgrade uses controller-gen's.
 const markedCRD = `kind: CustomResourceDefinition
 metadata: {name: widgets.example.com}
 spec:
