@@ -8,6 +8,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/ctrlsync/ctrlsync/internal/stalewatch"
 )
 
 func (s *sharedInformer) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
@@ -19,7 +21,7 @@ func (s *sharedInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceE
 }
 
 func (s *sharedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, opts cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
-	period, logger := ptr.Deref(opts.ResyncPeriod, s.period), ptr.Deref(opts.Logger, klog.Background())
+	period, logger := ptr.Deref(opts.ResyncPeriod, s.resync.period), ptr.Deref(opts.Logger, klog.Background())
 	opts.ResyncPeriod = nil
 	refuse := func(err error) (cache.ResourceEventHandlerRegistration, error) {
 		return nil, fmt.Errorf("informer: add handler to %s: %w", s.source.id, err)
@@ -37,8 +39,14 @@ func (s *sharedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventH
 		period = minPeriod
 	}
 
+	if h, ok := handler.(stalewatch.Handler); ok {
+		h.SetWatchReplacer(s.source.replacer.replace)
+	}
 	var replaying *replayer
-	if period > 0 {
+	switch {
+	case s.resync.inBursts:
+		opts.ResyncPeriod = &period
+	case period > 0:
 		replaying = newReplayer(handler, period, logger, s.stopping, &s.replays)
 		handler = replaying
 	}

@@ -22,6 +22,12 @@ type Options struct {
 	// Resync gives each kind's period.
 	Resync Resync
 
+	// ResyncInBursts leaves resyncs to client-go, which replays all objects at
+	// once. That costs no memory for each object and handler, and suits handlers
+	// that spread a resync themselves. A handler's own period then follows
+	// client-go's rules.
+	ResyncInBursts bool
+
 	// Namespace limits every namespaced kind to one namespace. Empty means all.
 	Namespace string
 

@@ -188,3 +188,22 @@ func TestAHandlerWithoutResyncGetsAFakesUpdates(t *testing.T) {
 		assert.True(t, slices.Contains(other.take(), "resync a"))
 	})
 }
+
+func TestResyncInBurstsIsClientGos(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, inf := newAPIServer(2, true).inform(t, informer.Options{Resync: informer.Resync{Default: time.Minute}, ResyncInBursts: true})
+		events, without := listen(inf), &eventLog{}
+		testkit.Must(inf.AddEventHandlerWithResyncPeriod(without, 0))
+		start(t, f)
+		events.take()
+		without.take()
+
+		for range 2 {
+			pass(59 * time.Second)
+			assert.Empty(t, events.take())
+			pass(time.Second)
+			assert.ElementsMatch(t, []string{"resync app-000000", "resync app-000001"}, events.take())
+		}
+		assert.Empty(t, without.take())
+	})
+}

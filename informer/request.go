@@ -78,6 +78,7 @@ func ForMetadata(f *Factory, client metadata.Interface, m *meta.RESTMapping) (ca
 // ForListWatch returns a new informer over lw, which is never shared with another
 // request. The example has the Go type of lw's objects. Their kind is the one
 // that it carries, or else the one that the factory's scheme gives its type.
+// Nothing else is read from the example, and it is not kept.
 //
 // The kind's transforms and resync period, Optional and PageSize apply.
 // Namespaces and selectors are lw's own, and those in the options are not used.
@@ -99,10 +100,24 @@ func ForListWatch(f *Factory, lw cache.ListerWatcher, example runtime.Object) (c
 			return nil, err
 		}
 	}
-	return f.acquire(request{identity: id, example: example.DeepCopyObject(), exclusive: true, connect: func(KindOptions) (endpoint, error) {
+	return f.acquire(request{identity: id, example: emptyLike(example), exclusive: true, connect: func(KindOptions) (endpoint, error) {
 		calls := cache.ToListerWatcherWithContext(lw)
 		return endpoint{list: calls.ListWithContext, watch: calls.WatchWithContext}.withTraitsOf(lw), nil
 	}})
+}
+
+// emptyLike returns an object of the same Go type that the caller cannot reach. A
+// DeepCopy would panic on an Unstructured that holds, say, a Go int.
+func emptyLike(example runtime.Object) runtime.Object {
+	t := reflect.TypeOf(example)
+	if t.Kind() != reflect.Pointer {
+		return example
+	}
+	empty := reflect.New(t.Elem()).Interface().(runtime.Object)
+	if formOf(example) == dynamicForm {
+		empty.GetObjectKind().SetGroupVersionKind(example.GetObjectKind().GroupVersionKind())
+	}
+	return empty
 }
 
 // isNil also finds a nil pointer inside an interface.

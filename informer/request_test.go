@@ -220,3 +220,10 @@ func (c slowWatch) Watch(ctx context.Context, opts metav1.ListOptions) (watch.In
 	time.Sleep(time.Second)
 	return c.ConfigMapInterface.Watch(ctx, opts)
 }
+
+func TestTheExampleOfAListWatchMayHoldAnything(t *testing.T) {
+	example := widget("", "")
+	example.Object["spec"] = map[string]any{"replicas": 3} // DeepCopy panics on an int.
+	_, err := informer.ForListWatch(newFactory(t, informer.Options{}), &cache.ListWatch{}, example)
+	require.NoError(t, err)
+}

@@ -11,8 +11,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// never is the resync period of client-go's informer. With zero, v0.34 waits on
-// a global channel, and testing/synctest's clock then stands still.
+// never is the period of a client-go informer that is not to resync. With zero,
+// v0.34 waits on a global channel, and testing/synctest's clock then stands still.
 const never = 100 * 365 * 24 * time.Hour
 
 // sharedInformer is the informer that a Factory hands out. It embeds client-go's,
@@ -29,7 +29,7 @@ type sharedInformer struct {
 
 	outer     cache.SharedIndexInformer // this informer, as callers get it; see shard.go
 	source    *source
-	period    time.Duration
+	resync    kindResync
 	transform cache.TransformFunc // the factory's, for this kind
 	running   *sync.WaitGroup     // the factory's
 	replays   sync.WaitGroup
@@ -42,14 +42,24 @@ type sharedInformer struct {
 	registrations map[cache.ResourceEventHandlerRegistration]struct{}
 }
 
-func newSharedInformer(src *source, period time.Duration, transform cache.TransformFunc, running *sync.WaitGroup) (*sharedInformer, error) {
+// kindResync is how one informer resyncs.
+type kindResync struct {
+	period   time.Duration // of a handler that asks for none of its own
+	inBursts bool          // client-go's informer does it, and no replayer
+}
+
+func newSharedInformer(src *source, resync kindResync, transform cache.TransformFunc, running *sync.WaitGroup) (*sharedInformer, error) {
+	innerPeriod := never
+	if resync.inBursts && resync.period > 0 {
+		innerPeriod = resync.period
+	}
 	s := &sharedInformer{
 		SharedIndexInformer: cache.NewSharedIndexInformerWithOptions(src, &untransformed{}, cache.SharedIndexInformerOptions{
-			ResyncPeriod:      never,
+			ResyncPeriod:      innerPeriod,
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 			ObjectDescription: src.id.String(),
 		}),
-		source: src, period: period, transform: transform, running: running,
+		source: src, resync: resync, transform: transform, running: running,
 		stopping: make(chan struct{}), finished: make(chan struct{}),
 		registrations: map[cache.ResourceEventHandlerRegistration]struct{}{},
 	}

@@ -29,6 +29,8 @@ type source struct {
 	// busy counts the goroutines that forward a watch or transform a page.
 	busy sync.WaitGroup
 
+	replacer watchReplacer
+
 	mu    sync.Mutex
 	state sourceState
 }

@@ -75,15 +75,22 @@ func (s *source) open(ctx context.Context, opts metav1.ListOptions) (openWatch, 
 		disarm()
 		cancel()
 	}
+	if resumable && opts.SendInitialEvents == nil {
+		s.replacer.setWatch(cancel)
+	} else {
+		s.replacer.setWatch(nil) // A streamed list would begin again.
+	}
 
 	w, err := s.endpoint.watch(request, opts)
 	switch {
 	case err == nil && isFakeWatch(w):
 		disarm()
+		s.replacer.setWatch(nil)
 	case err != nil && request.Err() != nil && ctx.Err() == nil:
 		w = watch.NewEmptyWatch()
 	case err != nil:
 		end()
+		s.replacer.setWatch(nil)
 		if status := apierrors.APIStatus(nil); errors.As(err, &status) {
 			s.note(ctx, (*sourceState).answered)
 		}
@@ -114,6 +121,7 @@ func (s *source) forward(ctx context.Context, w openWatch, listing bool) watch.I
 				if endsInitialEvents(event) {
 					listing = false
 					s.note(ctx, (*sourceState).watching)
+					s.replacer.setWatch(w.cancel)
 				}
 				event.Object = &untransformed{event.Object.(object), fromStream}
 			}
@@ -147,6 +155,7 @@ func (s *source) receive(ctx context.Context, w openWatch, handle func(watch.Eve
 				return answered
 			}
 			noteAnswer()
+			s.replacer.noteEvent()
 			handle(event)
 		}
 	}
