@@ -24,14 +24,20 @@ linters:
             - "${config-path}/queue/**"
             - "${config-path}/informer/**"
             - "${config-path}/typemeta/**"
+            - "${config-path}/fakeserver/**"
             - "${config-path}/schemadefaults/templatehash/**"
             - "!$test"
           allow:
-            # Go itself keeps the other packages out of it.
+            - github.com/ctrlsync/ctrlsync/internal
+            # Go itself keeps the other packages out of these.
+            - github.com/ctrlsync/ctrlsync/fakeserver/internal
+            - github.com/ctrlsync/ctrlsync/queue/internal
             - github.com/ctrlsync/ctrlsync/informer/internal
           deny:
             - pkg: github.com/ctrlsync/ctrlsync
               desc: the packages meet only through upstream types
+            - pkg: github.com/ctrlsync/ctrlsync/internal/test
+              desc: it is for tests only
             - pkg: unsafe
               desc: the library uses no unsafe code
         schemadefaults:
@@ -40,6 +46,7 @@ linters:
             - "${config-path}/schemadefaults/**"
             - "!$test"
           allow:
+            - github.com/ctrlsync/ctrlsync/internal
             - github.com/ctrlsync/ctrlsync/schemadefaults
           deny:
             - pkg: github.com/ctrlsync/ctrlsync

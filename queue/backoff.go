@@ -2,11 +2,13 @@ package queue
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+
+	"github.com/ctrlsync/ctrlsync/internal/backoff"
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 )
 
 // Backoff returns a rate limiter that delays a key's first retry by base and
@@ -26,41 +28,32 @@ func Backoff[K comparable](base, limit time.Duration) workqueue.TypedRateLimiter
 	if limit < base {
 		panic(fmt.Sprintf("queue: Backoff: limit is %v; use at least base (%v)", limit, base))
 	}
-	return &backoff[K]{base: base, limit: limit}
+	return &backoffLimiter[K]{base: base, limit: limit}
 }
 
-type backoff[K comparable] struct {
+type backoffLimiter[K comparable] struct {
 	base, limit time.Duration
 
 	mu       sync.Mutex
-	failures shrinkingMap[K, int]
+	failures shrinkmap.Map[K, int]
 }
 
-func (b *backoff[K]) When(key K) time.Duration {
+func (b *backoffLimiter[K]) When(key K) time.Duration {
 	b.mu.Lock()
-	failures := b.failures.get(key)
-	b.failures.set(key, failures+1)
+	failures := b.failures.Get(key)
+	b.failures.Set(key, failures+1)
 	b.mu.Unlock()
-	return backoffDelay(b.base, b.limit, failures)
+	return backoff.Jittered(b.base, failures, b.limit)
 }
 
-func (b *backoff[K]) NumRequeues(key K) int {
+func (b *backoffLimiter[K]) NumRequeues(key K) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.failures.get(key)
+	return b.failures.Get(key)
 }
 
-func (b *backoff[K]) Forget(key K) {
+func (b *backoffLimiter[K]) Forget(key K) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.failures.delete(key)
-}
-
-// backoffDelay returns the delay that follows the given number of earlier failures.
-func backoffDelay(base, limit time.Duration, failures int) time.Duration {
-	shortest := limit - limit/5
-	if base <= shortest>>failures {
-		shortest = base << failures
-	}
-	return shortest + rand.N(min(shortest/4, limit-shortest)+1)
+	b.failures.Delete(key)
 }

@@ -1,13 +1,19 @@
 package queue
 
 import (
-	"container/heap"
+	"container/list"
+	"math"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ctrlsync/ctrlsync/internal/indexheap"
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 )
 
 const (
-	burstSeconds     = 10 // The budget starts with this many seconds' worth of turns.
-	turnsPerRecovery = 10
+	burstSeconds      = 10 // The budget starts with this many seconds' worth of tokens.
+	tokensPerRecovery = 10
 )
 
 // retryBudget implements Config.RetryRate. Queue.mu guards it.
@@ -16,52 +22,48 @@ const (
 // stages:
 //
 //	backing off  The key has a retryTimer. When that fires, the retry is due.
-//	due          It waits for a turn, from the token bucket or from a recovery.
-//	granted      A sync is wanted. If the key recovers in that sync, ten more
-//	             retries get a turn, which makes the end of an outage spread.
+//	due          It waits for a token, from the bucket or from a recovery.
+//	released     A sync is wanted. If the key recovers in that sync, ten more
+//	             retries get a token, which makes the end of an outage spread.
 //
-// Turns alternate between the retry that has been due longest, so that none
-// starves, and the key that began failing last, so that a fresh failure does not
-// queue behind thousands of hopeless ones.
+// Tokens go alternately to the retry that has been due longest, so that none
+// starves, and to the key that began failing last, so that a fresh failure does
+// not queue behind thousands of hopeless ones.
 type retryBudget[K comparable] struct {
-	queue     *Queue[K]
-	bucket    tokenBucket
-	full      time.Duration // full is the state of the bucket.
-	mayHasten bool          // mayHasten lets a recovery cut other keys' backoffs short.
+	queue           *Queue[K]
+	bucket          *rate.Limiter
+	maySkipBackoffs bool // maySkipBackoffs lets a recovery cut other keys' backoffs short.
 
-	hastenable  list[*failureRun[K]] // hastenable holds the backoffs that may still be cut short.
-	dueByWait   list[*failureRun[K]]
-	dueByStart  indexedHeap[*failureRun[K]]
-	newestsTurn bool
-	runsBegun   uint64
+	skippable    list.List // skippable holds each *failureRun whose backoff may still be cut short.
+	dueByWait    list.List // dueByWait holds each *failureRun that is due, the longest waiting first.
+	dueByStart   indexheap.Heap[*failureRun[K]]
+	newestIsNext bool
+	runsBegun    uint64
 }
 
 // failureRun lasts from a key's first AddRateLimited until its Forget. The
 // queue keeps it itself because a bucket limiter counts no failures.
 type failureRun[K comparable] struct {
-	entry *entry[K]
-	order uint64
-	node  listNode[*failureRun[K]] // node is in hastenable, in dueByWait, or in neither.
-	index int                      // index is its place in dueByStart.
+	indexheap.Position
+	entry              *entry[K]
+	order              uint64
+	inSkippable, inDue *list.Element // Each is nil while the run is not in that list.
 
 	// These describe the pending retry.
 	lane      lane
 	notBefore time.Duration
-	hasTurn   bool // A recovery gave it a turn, and it waits only for notBefore.
+	hasToken  bool // A recovery gave it a token, and it waits only for notBefore.
 
-	hastened bool // A backoff has been cut short in this run.
-	granted  bool // The wanted sync is a retry that got a turn.
-	onTurn   bool // The latest sync to begin is such a retry.
+	skippedBackoff bool // A backoff has been cut short in this run.
+	wantedOnToken  bool // The wanted sync is a retry that got a token.
+	runningOnToken bool // The latest sync to begin is such a retry.
 }
 
-func (r *failureRun[K]) setIndex(i int)                   { r.index = i }
-func (r *failureRun[K]) before(other *failureRun[K]) bool { return r.order > other.order }
+func (r *failureRun[K]) Before(other *failureRun[K]) bool { return r.order > other.order }
 
-func newRetryBudget[K comparable](q *Queue[K], rate float64, mayHasten bool) *retryBudget[K] {
-	// More than one turn for each nanosecond cannot be told from no limit.
-	rate = min(rate, float64(time.Second))
-	bucket := newTokenBucket(burstSeconds*rate, saturatedDuration(float64(time.Second)/rate))
-	return &retryBudget[K]{queue: q, bucket: bucket, mayHasten: mayHasten}
+func newRetryBudget[K comparable](q *Queue[K], perSecond float64, maySkipBackoffs bool) *retryBudget[K] {
+	burst := int(min(max(burstSeconds*perSecond, 1), math.MaxInt32))
+	return &retryBudget[K]{queue: q, bucket: rate.NewLimiter(rate.Limit(min(perSecond, math.MaxFloat64)), burst), maySkipBackoffs: maySkipBackoffs}
 }
 
 // retry schedules a retry after backoff, which a recovery may shorten to atLeast.
@@ -70,7 +72,6 @@ func (b *retryBudget[K]) retry(e *entry[K], backoff, atLeast time.Duration) {
 	if run == nil {
 		b.runsBegun++
 		e.failures = &failureRun[K]{entry: e, order: b.runsBegun}
-		e.failures.node.value = e.failures
 		b.queue.addLater(e, backoff, e.syncLane)
 		return
 	}
@@ -78,54 +79,56 @@ func (b *retryBudget[K]) retry(e *entry[K], backoff, atLeast time.Duration) {
 	case e.syncing:
 		// This attempt supersedes a retry that an earlier one asked for.
 		b.withdraw(run)
-	case e.timers[retryTimer] != nil || b.dueByWait.contains(&run.node):
+	case e.timers[retryTimer] != nil || run.inDue != nil:
 		// Calls from an event handler must not put the retry off for ever.
 		return
 	}
-	now := b.queue.clock.now()
-	run.lane, run.notBefore = e.syncLane, later(now, atLeast)
-	b.queue.setTimer(e, retryTimer, later(now, backoff), run.lane)
-	if b.mayHasten && !run.hastened {
-		b.hastenable.pushBack(&run.node)
+	run.lane, run.notBefore = e.syncLane, b.queue.clock.In(atLeast)
+	b.queue.setTimer(e, retryTimer, b.queue.clock.In(backoff), run.lane)
+	if b.maySkipBackoffs && !run.skippedBackoff {
+		run.inSkippable = b.skippable.PushBack(run)
 	}
 }
 
 func (b *retryBudget[K]) backoffEnded(run *failureRun[K]) {
-	b.hastenable.remove(&run.node)
-	if run.hasTurn {
-		b.grant(run)
+	leave(&b.skippable, &run.inSkippable)
+	if run.hasToken {
+		b.release(run)
 		return
 	}
-	b.dueByWait.pushBack(&run.node)
-	heap.Push(&b.dueByStart, run)
+	run.inDue = b.dueByWait.PushBack(run)
+	b.dueByStart.Push(run)
 }
 
-// giveTurn grants one due retry if the bucket allows, and returns when to call
+// giveToken releases one due retry if the bucket allows, and returns when to call
 // it again.
-func (b *retryBudget[K]) giveTurn(now time.Duration) time.Duration {
-	if b.dueByWait.empty() {
-		return forever
+func (b *retryBudget[K]) giveToken(now time.Duration) time.Duration {
+	if b.dueByWait.Len() == 0 {
+		return stopwatch.Forever
 	}
-	if next := b.bucket.nextToken(b.full); next > now {
-		return next
+	at := b.queue.clock.Now()
+	if missing := 1 - b.bucket.TokensAt(at); missing > 0 {
+		// A very low rate would overflow a Duration, so the bucket is asked again each day.
+		seconds := min(missing/float64(b.bucket.Limit()), (24 * time.Hour).Seconds())
+		return now + time.Duration(math.Ceil(seconds*float64(time.Second)))
 	}
-	b.full = b.bucket.take(b.full, now)
-	b.grantNextDue()
+	b.bucket.AllowN(at, 1)
+	b.releaseNextDue()
 	return now
 }
 
-func (b *retryBudget[K]) grantNextDue() {
-	next := b.dueByWait.first()
-	if b.newestsTurn {
-		next = b.dueByStart[0]
+func (b *retryBudget[K]) releaseNextDue() {
+	next := first[*failureRun[K]](&b.dueByWait)
+	if b.newestIsNext {
+		next = b.dueByStart.First()
 	}
-	b.newestsTurn = !b.newestsTurn
-	b.grant(next)
+	b.newestIsNext = !b.newestIsNext
+	b.release(next)
 }
 
-func (b *retryBudget[K]) grant(run *failureRun[K]) {
+func (b *retryBudget[K]) release(run *failureRun[K]) {
 	b.withdraw(run)
-	run.granted = true
+	run.wantedOnToken = true
 	b.queue.want(run.entry, run.lane)
 	b.queue.place(run.entry)
 }
@@ -133,24 +136,24 @@ func (b *retryBudget[K]) grant(run *failureRun[K]) {
 // withdraw drops a retry that is backing off or due, and reports whether there
 // was one.
 func (b *retryBudget[K]) withdraw(run *failureRun[K]) bool {
-	run.hasTurn = false
-	b.hastenable.remove(&run.node)
+	run.hasToken = false
+	leave(&b.skippable, &run.inSkippable)
 	return b.withdrawIfDue(run) || b.queue.dropTimer(run.entry, retryTimer)
 }
 
 func (b *retryBudget[K]) withdrawIfDue(run *failureRun[K]) bool {
-	if !b.dueByWait.contains(&run.node) {
+	if run.inDue == nil {
 		return false
 	}
-	b.dueByWait.remove(&run.node)
-	heap.Remove(&b.dueByStart, run.index)
+	leave(&b.dueByWait, &run.inDue)
+	b.dueByStart.Remove(run)
 	return true
 }
 
 // beginSync lets any sync stand for a retry that is already due, as it would
 // on a queue without a budget.
 func (b *retryBudget[K]) beginSync(run *failureRun[K]) {
-	run.onTurn, run.granted = run.granted, false
+	run.runningOnToken, run.wantedOnToken = run.wantedOnToken, false
 	b.withdrawIfDue(run)
 }
 
@@ -163,39 +166,47 @@ func (b *retryBudget[K]) endRun(e *entry[K], bySync bool) {
 	}
 	if t := e.timers[retryTimer]; t != nil {
 		b.queue.setTimer(e, delayTimer, t.due, t.lane)
-	} else if b.dueByWait.contains(&run.node) {
+	} else if run.inDue != nil {
 		b.queue.want(e, run.lane)
 	}
 	b.withdraw(run)
 	e.failures = nil
 	b.queue.place(e)
-	if bySync && e.syncing && run.onTurn {
+	if bySync && e.syncing && run.runningOnToken {
 		b.spreadRecovery()
 	}
 }
 
-// spreadRecovery gives out the turns that one recovery earns. Those that no key
+// spreadRecovery gives out the tokens that one recovery earns. Those that no key
 // needs are not saved, or healthy times would pay for the next outage's storm.
 func (b *retryBudget[K]) spreadRecovery() {
-	for range turnsPerRecovery {
+	for range tokensPerRecovery {
 		switch {
-		case !b.dueByWait.empty():
-			b.grantNextDue()
-		case !b.hastenable.empty():
-			b.hasten(b.hastenable.first())
+		case b.dueByWait.Len() > 0:
+			b.releaseNextDue()
+		case b.skippable.Len() > 0:
+			b.skipBackoff(first[*failureRun[K]](&b.skippable))
 		}
 	}
 }
 
-// hasten cuts a backoff short. It happens once in a run of failures, so that a
+// skipBackoff cuts a backoff short. It happens once in a run of failures, so that a
 // key which keeps failing and recovering cannot undo the backoff of the others.
-func (b *retryBudget[K]) hasten(run *failureRun[K]) {
-	b.hastenable.remove(&run.node)
-	run.hastened = true
-	if run.notBefore <= b.queue.clock.now() {
-		b.grant(run)
+func (b *retryBudget[K]) skipBackoff(run *failureRun[K]) {
+	leave(&b.skippable, &run.inSkippable)
+	run.skippedBackoff = true
+	if run.notBefore <= b.queue.clock.Elapsed() {
+		b.release(run)
 		return
 	}
-	run.hasTurn = true
+	run.hasToken = true
 	b.queue.setTimer(run.entry, retryTimer, run.notBefore, run.lane)
+}
+
+// leave takes an element out of l, if it is set, and unsets it.
+func leave(l *list.List, element **list.Element) {
+	if *element != nil {
+		l.Remove(*element)
+		*element = nil
+	}
 }

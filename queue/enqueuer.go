@@ -10,6 +10,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
+	"github.com/ctrlsync/ctrlsync/queue/internal/change"
+	"github.com/ctrlsync/ctrlsync/queue/internal/spread"
 )
 
 // Adder is the part of a workqueue that an [Enqueuer] needs. It also calls
@@ -70,8 +75,8 @@ type Enqueuer[K comparable] struct {
 	queue       Adder[K]
 	key         func(cache.ObjectName) K
 	opts        Options
-	clock       enqueuerClock
-	spreader    *spreader[K]
+	clock       stopwatch.Clock
+	window      *spread.Window[K]
 	statusPacer *pacer[K]
 	hint        sync.Once
 
@@ -88,7 +93,7 @@ type Enqueuer[K comparable] struct {
 // [ByName] if it holds cache.ObjectName.
 func NewEnqueuer[K comparable](q Adder[K], key func(cache.ObjectName) K, opts Options) (*Enqueuer[K], error) {
 	switch {
-	case isNil(q):
+	case nilcheck.IsNil(q):
 		return nil, errors.New("queue: NewEnqueuer: the queue is nil")
 	case key == nil:
 		return nil, errors.New("queue: NewEnqueuer: the key function is nil; pass cache.ObjectName.String or ByName")
@@ -104,21 +109,19 @@ func NewEnqueuer[K comparable](q Adder[K], key func(cache.ObjectName) K, opts Op
 	if opts.Logger.IsZero() {
 		opts.Logger = klog.Background()
 	}
-	if opts.Clock == nil {
-		opts.Clock = clock.RealClock{}
-	}
 
 	e := &Enqueuer[K]{
-		queue: q, key: key, opts: opts, clock: enqueuerClock{opts.Clock, opts.Clock.Now()},
+		queue: q, key: key, opts: opts, clock: stopwatch.New(opts.Clock),
 		addRoutine: q.AddAfter, forget: func(K) {},
 	}
-	e.spreader = newSpreader[K](opts, e.clock)
+	e.window = spread.NewWindow[K](opts.Window, opts.Seed, e.clock)
 	e.statusPacer = e.newPacer(opts.StatusPace)
 	// The concrete type is asked for, so that a wrapper which embeds a Queue to
 	// replace its AddAfter is not bypassed.
 	switch q := q.(type) {
 	case *Queue[K]:
-		e.addRoutine, e.forget = q.spread, func(key K) { q.forget(key, false) }
+		e.addRoutine = func(key K, d time.Duration) { q.change(key, func(e *entry[K]) { q.addRoutine(e, d) }) }
+		e.forget = func(key K) { q.forget(key, false) }
 	case interface{ Forget(K) }:
 		e.forget = q.Forget
 	}
@@ -131,7 +134,7 @@ func ByName(name cache.ObjectName) cache.ObjectName { return name }
 // Spread enqueues key at its turn in the window, and returns the time until
 // then. A key that is already waiting keeps its turn.
 func (e *Enqueuer[K]) Spread(key K) time.Duration {
-	delay := e.spreader.timeLeft(key)
+	delay := e.window.TimeLeft(key)
 	e.addRoutine(key, delay)
 	return delay
 }
@@ -151,7 +154,7 @@ func (e *Enqueuer[K]) OnAdd(obj any, isInInitialList bool) {
 		e.queue.Add(key)
 	case e.settled(added):
 		e.Spread(key)
-	case editedSinceObserved(added):
+	case change.EditedSinceObserved(added):
 		e.queue.Add(key)
 	default:
 		// Nothing shows that a user waits for it, so it must not hold up one who does.
@@ -167,45 +170,22 @@ func (e *Enqueuer[K]) OnUpdate(oldObj, newObj any) {
 	}
 	key := e.key(cache.MetaObjectToName(updated))
 	old, ok := e.metadata(oldObj)
-	switch {
-	case !ok:
+	if !ok {
 		e.queue.Add(key)
-	case isReplay(old, updated):
-		e.Spread(key)
-	case replacedOrDeleted(old, updated):
+		return
+	}
+	c := change.Classify(old, updated, e.opts.Changed)
+	if c.FreshStart {
 		e.startAfresh(key)
-		e.queue.Add(key)
-	case old.GetGeneration() != updated.GetGeneration():
-		e.onNewGeneration(key, old, updated)
-	case lostStatus(old, updated):
-		e.queue.Add(key)
-	case e.opts.Changed != nil:
-		if e.opts.Changed(old, updated) {
-			e.queue.Add(key)
-		}
-	case contentChangedOutsideStatus(old, updated):
-		e.queue.Add(key)
-	case statusMayMatter(old, updated):
+	}
+	switch newGeneration := c.Kind == change.Edited || c.Kind == change.StatusAndGeneration; {
+	case c.Kind == change.Replayed, newGeneration && e.opts.SpreadUpdates:
+		e.Spread(key)
+	case c.Kind == change.Rejected, c.Kind == change.TimesAndMessages, c.Kind == change.Nothing:
+	case c.Kind == change.Status, c.Kind == change.StatusAndGeneration && e.opts.Changed == nil:
 		e.statusPacer.wake(key)
-	}
-}
-
-// onNewGeneration tells an edit from a status write, which also raises the
-// generation if a custom resource has no status subresource.
-func (e *Enqueuer[K]) onNewGeneration(key K, old, updated metav1.Object) {
-	edited := compareStatus(old, updated) == same || contentChangedOutsideStatus(old, updated)
-	if edited {
-		e.startAfresh(key)
-	}
-	switch {
-	case lostStatus(old, updated):
-		e.queue.Add(key)
-	case e.opts.SpreadUpdates:
-		e.Spread(key)
-	case edited || e.opts.Changed != nil:
-		e.queue.Add(key)
 	default:
-		e.statusPacer.wake(key)
+		e.queue.Add(key)
 	}
 }
 
@@ -231,7 +211,7 @@ func (e *Enqueuer[K]) startAfresh(key K) {
 }
 
 func (e *Enqueuer[K]) newPacer(pace Pace) *pacer[K] {
-	p := &pacer[K]{bucket: newTokenBucket(float64(pace.Burst), pace.Interval), clock: e.clock, add: e.queue.Add}
+	p := &pacer[K]{pace: pace, clock: e.clock, add: e.queue.Add}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.pacers = append(e.pacers, p)
@@ -245,11 +225,36 @@ func (e *Enqueuer[K]) settled(obj metav1.Object) bool {
 	if Settled(obj) {
 		return true
 	}
-	if e.opts.Window > 0 && (obj.GetGeneration() == 0 || !observedGenerationOf(obj).hasField) {
+	if e.opts.Window > 0 && !change.ReportsObservedGeneration(obj) {
 		e.hint.Do(func() {
 			e.opts.Logger.Info("An object reports no observed generation, so it is not spread at start; if its kind never does, set Options.Settled",
 				"type", fmt.Sprintf("%T", obj), "object", klog.KObj(obj))
 		})
 	}
 	return false
+}
+
+// metadata reads the object of an event, and logs a value that is none.
+func (e *Enqueuer[K]) metadata(obj any) (metav1.Object, bool) {
+	metadata, ok := metadataOf(obj)
+	if !ok {
+		e.opts.Logger.Error(nil, "Cannot enqueue for a value that has no object metadata", "type", fmt.Sprintf("%T", obj))
+	}
+	return metadata, ok
+}
+
+// deletedName trusts a tombstone's key, because its object may be missing.
+func (e *Enqueuer[K]) deletedName(obj any) (cache.ObjectName, bool) {
+	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+		name, err := cache.ParseObjectName(tombstone.Key)
+		if err != nil {
+			e.opts.Logger.Error(err, "Cannot enqueue for a tombstone")
+		}
+		return name, err == nil
+	}
+	deleted, ok := e.metadata(obj)
+	if !ok {
+		return cache.ObjectName{}, false
+	}
+	return cache.MetaObjectToName(deleted), true
 }

@@ -1,6 +1,9 @@
 package queue
 
-import "time"
+import (
+	"container/list"
+	"time"
+)
 
 // entry is all that a Queue knows of one key.
 //
@@ -25,11 +28,10 @@ type entry[K comparable] struct {
 	nextLane lane // nextLane is the lane of the wanted sync.
 	syncing  bool
 	syncLane lane // syncLane is the lane of the running sync, and otherwise background.
-	holds    int32
-	ticket   ticket // ticket belongs to the meter.
+	holds    int
 
-	group    *group[K] // group is set while the key is ready.
-	inGroup  listNode[*entry[K]]
+	group    *group // group is set while the key is ready.
+	inGroup  *list.Element
 	timers   [timerPurposes]*timer[K]
 	failures *failureRun[K]
 }
@@ -41,7 +43,11 @@ func (q *Queue[K]) change(key K, edit func(*entry[K])) (accepted bool) {
 	if q.shutDown {
 		return false
 	}
-	e := q.entries.getOrAdd(key)
+	e := q.entries.Get(key)
+	if e == nil {
+		e = &entry[K]{key: key}
+		q.entries.Set(key, e)
+	}
 	edit(e)
 	q.place(e)
 	return true
@@ -52,19 +58,6 @@ func (q *Queue[K]) requeue(key K, edit func(*entry[K])) {
 	if q.change(key, edit) {
 		q.meter.retry()
 	}
-}
-
-// spread is how an Enqueuer asks for routine work. Unlike AddAfter it counts as
-// no retry, leaves the key's own delay alone, and is satisfied by any sync that
-// starts in the meantime.
-func (q *Queue[K]) spread(key K, d time.Duration) {
-	q.change(key, func(e *entry[K]) {
-		if d > 0 {
-			q.setTimer(e, spreadTimer, q.clock.after(d), background)
-		} else {
-			q.addNow(e, background)
-		}
-	})
 }
 
 // The methods below need q.mu.
@@ -80,7 +73,7 @@ func (q *Queue[K]) place(e *entry[K]) {
 	case !ready && e.group != nil:
 		q.lanes.remove(e)
 	case !e.wanted && !e.syncing && e.holds == 0 && e.failures == nil && e.timers == [timerPurposes]*timer[K]{}:
-		q.entries.remove(e)
+		q.entries.Delete(e.key)
 	}
 }
 
@@ -106,9 +99,18 @@ func (q *Queue[K]) addNow(e *entry[K], in lane) {
 	q.want(e, in)
 }
 
+// addRoutine is the last step of a spread.
+func (q *Queue[K]) addRoutine(e *entry[K], d time.Duration) {
+	if d > 0 {
+		q.setTimer(e, spreadTimer, q.clock.In(d), background)
+	} else {
+		q.addNow(e, background)
+	}
+}
+
 func (q *Queue[K]) addLater(e *entry[K], d time.Duration, in lane) {
 	if d > 0 {
-		q.setTimer(e, delayTimer, q.clock.after(d), in)
+		q.setTimer(e, delayTimer, q.clock.In(d), in)
 	} else {
 		q.addNow(e, in)
 	}
@@ -126,15 +128,16 @@ func (q *Queue[K]) cancelDelays(e *entry[K]) bool {
 // dropAllDelays leaves only what a queue that is shut down still needs: the keys
 // that Get may hand out, and those that Done or a tracker will come back to.
 func (q *Queue[K]) dropAllDelays() {
-	q.timers = nil
-	q.entries.keepOnly(func(e *entry[K]) bool {
+	for _, e := range q.entries.All() {
 		if e.timers[openWriteTimer] != nil {
 			e.holds++ // The key stays held, since its cache may still be behind.
 		}
-		clear(e.timers[:])
+		for purpose := range timerPurposes {
+			q.dropTimer(e, purpose)
+		}
 		e.failures = nil
-		return e.wanted || e.syncing || e.holds > 0
-	})
+		q.place(e)
+	}
 }
 
 func (q *Queue[K]) beginSync(e *entry[K]) {

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // MapFunc returns the names of the primary objects that depend on an object of
@@ -46,7 +48,7 @@ func ClusterOwner(kind schema.GroupKind) MapFunc {
 // or next is nil.
 func ViaOwner(kind schema.GroupKind, store cache.Store, next MapFunc) MapFunc {
 	switch {
-	case isNil(store):
+	case nilcheck.IsNil(store):
 		panic("queue: ViaOwner: the store is nil")
 	case next == nil:
 		panic("queue: ViaOwner: the next MapFunc is nil")
@@ -99,7 +101,7 @@ func controllerRef(obj metav1.Object, kind schema.GroupKind) (*metav1.OwnerRefer
 // "namespace/name", or as "name" for a cluster-scoped kind. Use one index for
 // each kind. It is an error if the index has not been added yet.
 func Referrers(owners cache.Indexer, index string) (MapFunc, error) {
-	if isNil(owners) {
+	if nilcheck.IsNil(owners) {
 		return nil, errors.New("queue: Referrers: the indexer is nil")
 	}
 	if indexes := sets.List(sets.KeySet(owners.GetIndexers())); !slices.Contains(indexes, index) {

@@ -11,6 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"github.com/ctrlsync/ctrlsync/internal/backoff"
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 )
 
 const (
@@ -28,7 +31,7 @@ type mapRetries[K comparable] struct {
 	// mu is for a handler that serves several informers at once. A retry runs
 	// alone, behind the gate, and needs no lock.
 	mu      sync.Mutex
-	pending shrinkingMap[objectID, *mapRetry]
+	pending shrinkmap.Map[objectID, *mapRetry]
 }
 
 type objectID struct {
@@ -56,23 +59,23 @@ func (m *mapRetries[K]) add(obj metav1.Object, in lane, enqueued sets.Set[cache.
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	id := objectID{cache.MetaObjectToName(obj), obj.GetUID()}
-	retry := m.pending.get(id)
+	retry := m.pending.Get(id)
 	if retry == nil {
 		m.handler.enqueuer.opts.Logger.Error(cause, "Cannot find what depends on an object; trying again for up to an hour",
 			"type", fmt.Sprintf("%T", obj), "object", klog.KObj(obj))
 		retry = &mapRetry{}
-		m.pending.set(id, retry)
+		m.pending.Set(id, retry)
 		m.schedule(id, retry)
 	}
 	retry.versions = append(retry.versions[:min(len(retry.versions), 1)], obj)
 	retry.lane, retry.enqueued = max(retry.lane, in), enqueued
-	retry.deadline = later(m.handler.enqueuer.clock.now(), mapRetryTimeout)
+	retry.deadline = m.handler.enqueuer.clock.In(mapRetryTimeout)
 }
 
 func (m *mapRetries[K]) schedule(id objectID, retry *mapRetry) {
-	delay := backoffDelay(mapRetryBase, mapRetryLimit, retry.failures)
+	delay := backoff.Jittered(mapRetryBase, retry.failures, mapRetryLimit)
 	retry.failures++
-	m.handler.enqueuer.clock.afterFunc(delay, func() { m.run(id, retry) })
+	m.handler.enqueuer.clock.AfterFunc(delay, func() { m.run(id, retry) })
 }
 
 func (m *mapRetries[K]) run(id objectID, retry *mapRetry) {
@@ -80,15 +83,15 @@ func (m *mapRetries[K]) run(id objectID, retry *mapRetry) {
 	defer m.gate.leaveRetry()
 	e := m.handler.enqueuer
 	q, canShutDown := e.queue.(interface{ ShuttingDown() bool })
-	if canShutDown && q.ShuttingDown() || e.clock.now() > retry.deadline {
-		m.pending.delete(id)
+	if canShutDown && q.ShuttingDown() || e.clock.Elapsed() > retry.deadline {
+		m.pending.Delete(id)
 		return
 	}
 	retry.versions = slices.DeleteFunc(retry.versions, func(obj metav1.Object) bool {
 		return m.handler.enqueueDependents(obj, retry.lane, retry.enqueued) == nil
 	})
 	if len(retry.versions) == 0 {
-		m.pending.delete(id)
+		m.pending.Delete(id)
 	} else {
 		m.schedule(id, retry)
 	}
@@ -101,7 +104,7 @@ func (m *mapRetries[K]) run(id objectID, retry *mapRetry) {
 // most, however many are due. And waiting for a mutex stops the clock of
 // testing/synctest, while a MapFunc may sleep.
 type handlerGate struct {
-	retryTurn chan struct{} // retryTurn is held by the one retry that is in, or is next.
+	retrySlot chan struct{} // retrySlot is held by the one retry that is in, or is next.
 
 	changed  sync.Cond
 	handlers int // handlers counts the calls that are in, or wait to be.
@@ -109,7 +112,7 @@ type handlerGate struct {
 }
 
 func newHandlerGate() *handlerGate {
-	return &handlerGate{retryTurn: make(chan struct{}, 1), changed: sync.Cond{L: &sync.Mutex{}}}
+	return &handlerGate{retrySlot: make(chan struct{}, 1), changed: sync.Cond{L: &sync.Mutex{}}}
 }
 
 func (g *handlerGate) enterHandler() {
@@ -129,7 +132,7 @@ func (g *handlerGate) leaveHandler() {
 }
 
 func (g *handlerGate) enterRetry() {
-	g.retryTurn <- struct{}{}
+	g.retrySlot <- struct{}{}
 	g.changed.L.Lock()
 	defer g.changed.L.Unlock()
 	for g.handlers > 0 {
@@ -143,5 +146,5 @@ func (g *handlerGate) leaveRetry() {
 	defer g.changed.L.Unlock()
 	g.retrying = false
 	g.changed.Broadcast()
-	<-g.retryTurn
+	<-g.retrySlot
 }

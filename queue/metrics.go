@@ -11,25 +11,19 @@ import (
 //
 // The global metrics provider has no getter, and only client-go's own queues can
 // reach it. So a meter tells two such queues, which store nothing, what happens
-// to each key, and they keep the metrics. Queue.mu guards add and get.
+// to each entry, and they keep the metrics. Queue.mu guards add and get.
 type meter[K comparable] struct {
-	keys    *workqueue.Typed[ticket]
-	next    *nextItem
-	issued  ticket
+	keys    *workqueue.Typed[*entry[K]]
+	next    *nextItem[*entry[K]]
 	retries workqueue.TypedDelayingInterface[struct{}]
 }
-
-// ticket stands for a key in client-go's queue for as long as it waits or syncs.
-// Four bytes keep that queue's maps small. A number comes round again after four
-// billion others, and a key that still had it then would be miscounted, no more.
-type ticket uint32
 
 func newMeter[K comparable](cfg Config, c metricsClock) *meter[K] {
 	if cfg.Name == "" {
 		return nil
 	}
-	m := &meter[K]{next: &nextItem{}}
-	m.keys = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[ticket]{
+	m := &meter[K]{next: &nextItem[*entry[K]]{}}
+	m.keys = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*entry[K]]{
 		Name: cfg.Name, MetricsProvider: cfg.MetricsProvider, Clock: c, Queue: m.next,
 	})
 	m.retries = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[struct{}]{
@@ -42,26 +36,21 @@ func newMeter[K comparable](cfg Config, c metricsClock) *meter[K] {
 }
 
 func (m *meter[K]) add(e *entry[K]) {
-	if m == nil {
-		return
+	if m != nil {
+		m.keys.Add(e)
 	}
-	if !e.syncing {
-		m.issued++
-		e.ticket = m.issued
-	}
-	m.keys.Add(e.ticket)
 }
 
 func (m *meter[K]) get(e *entry[K]) {
 	if m != nil {
-		m.next.item = e.ticket
+		m.next.item = e
 		m.keys.Get()
 	}
 }
 
 func (m *meter[K]) done(e *entry[K]) {
 	if m != nil {
-		m.keys.Done(e.ticket)
+		m.keys.Done(e)
 	}
 }
 
@@ -78,12 +67,12 @@ func (m *meter[K]) shutDown() {
 }
 
 // nextItem is a workqueue.Queue that is never empty, and pops what it is told to.
-type nextItem struct{ item ticket }
+type nextItem[T comparable] struct{ item T }
 
-func (*nextItem) Touch(ticket)  {}
-func (*nextItem) Push(ticket)   {}
-func (*nextItem) Len() int      { return 1 }
-func (n *nextItem) Pop() ticket { return n.item }
+func (*nextItem[T]) Touch(T)  {}
+func (*nextItem[T]) Push(T)   {}
+func (*nextItem[T]) Len() int { return 1 }
+func (n *nextItem[T]) Pop() T { return n.item }
 
 type discardingQueue struct {
 	workqueue.TypedInterface[struct{}]
@@ -95,13 +84,9 @@ func (discardingQueue) ShuttingDown() bool { return false }
 
 // metricsClock is the clock that client-go's queue keeps its metrics by.
 type metricsClock struct {
-	queueClock
+	clock.WithTicker
 	stop <-chan struct{}
 }
-
-// Now reads only the monotonic clock, which is enough because the metrics are
-// all durations.
-func (c metricsClock) Now() time.Time { return c.epoch.Add(c.Since(c.epoch)) }
 
 // NewTicker returns a ticker whose channel closes when stop does.
 //

@@ -17,7 +17,7 @@ import (
 )
 
 // With a whole number of seconds for each turn, all of the model's times are whole.
-const modelRetryRate = 0.25
+const modelRetryRate = 0.5
 
 // model is the Queue's contract, written the slow and plain way. A bool beside
 // a key says whether it is urgent.

@@ -1,51 +1,49 @@
 package queue
 
 import (
-	"fmt"
-	"reflect"
-
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
+	"github.com/ctrlsync/ctrlsync/queue/internal/change"
 )
 
-// metadata reads the object of an event, and logs a value that is none.
-func (e *Enqueuer[K]) metadata(obj any) (metav1.Object, bool) {
-	metadata, ok := metadataOf(obj)
-	if !ok {
-		e.opts.Logger.Error(nil, "Cannot enqueue for a value that has no object metadata", "type", fmt.Sprintf("%T", obj))
-	}
-	return metadata, ok
-}
+// Settled reports whether the status of obj says that no work is left, so that
+// after a restart it can wait for its time in the window. It is the default of
+// [Options.Settled], and errs towards syncing. All of these must hold:
+//
+//   - The object is not being deleted.
+//   - Its generation is above zero, and equals status.observedGeneration or,
+//     without that, the lowest observedGeneration in its conditions.
+//   - Each of Ready, Available, Synced, Accepted and Programmed is True or absent.
+//   - None of Reconciling, Stalled and Degraded is True.
+//   - Progressing is not True. Healthy workloads keep it so, and it is therefore
+//     ignored beside Ready or Available, or if its reason ends in "Available".
+//
+// The observed generation of a built-in kind is that of Kubernetes' own
+// controller, and says nothing of yours.
+func Settled(obj metav1.Object) bool { return change.Settled(obj) }
 
-// deletedName trusts a tombstone's key, because its object may be missing.
-func (e *Enqueuer[K]) deletedName(obj any) (cache.ObjectName, bool) {
-	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-		name, err := cache.ParseObjectName(tombstone.Key)
-		if err != nil {
-			e.opts.Logger.Error(err, "Cannot enqueue for a tombstone")
-		}
-		return name, err == nil
-	}
-	deleted, ok := e.metadata(obj)
-	if !ok {
-		return cache.ObjectName{}, false
-	}
-	return cache.MetaObjectToName(deleted), true
+// ChangedOutsideStatus reports whether anything but the status differs between
+// two versions of an object. A new generation or the start of a deletion
+// counts; the resourceVersion and managedFields never do.
+//
+// As [Options.Changed] it saves the sync that follows each status write. That is
+// safe only if those writes are reported to [Queue.Track], and no sync acts on
+// a change to the status. Otherwise a sync can read a status that is out of
+// date, leave it as it is, and never be run again.
+func ChangedOutsideStatus(old, new metav1.Object) bool {
+	return nilcheck.IsNil(old) || nilcheck.IsNil(new) || change.ReplacedOrDeleted(old, new) ||
+		old.GetGeneration() != new.GetGeneration() || change.Between(old, new).OutsideStatus
 }
 
 func metadataOf(obj any) (metav1.Object, bool) {
-	if isNil(obj) {
+	if nilcheck.IsNil(obj) {
 		return nil, false
 	}
 	metadata, err := meta.Accessor(obj)
 	return metadata, err == nil
-}
-
-// isNil also sees a nil pointer inside an interface.
-func isNil[T any](value T) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // lastKnownState returns the object of a deletion, which a tombstone may lack.

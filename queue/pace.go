@@ -4,6 +4,11 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 )
 
 // Pace lets Burst wake-ups of a key through at once, and then one each Interval.
@@ -34,18 +39,18 @@ func (p Pace) validate(name string) error {
 // would put it in the background, and would merge it with the user's delay, so
 // that either could swallow or cancel the other.
 type pacer[K comparable] struct {
-	bucket tokenBucket
-	clock  enqueuerClock
-	add    func(K)
+	pace  Pace
+	clock stopwatch.Clock
+	add   func(K)
 
 	mu   sync.Mutex
-	keys shrinkingMap[K, *pacedKey]
+	keys shrinkmap.Map[K, *pacedKey]
 }
 
 // pacedKey exists until the key's bucket is full again.
 type pacedKey struct {
-	full    time.Duration // full is the state of the key's bucket.
-	waiting bool          // waiting says that a timer will wake the key.
+	bucket  *rate.Limiter
+	waiting bool // waiting says that a timer will wake the key.
 }
 
 func (p *pacer[K]) wake(key K) {
@@ -58,22 +63,22 @@ func (p *pacer[K]) wake(key K) {
 func (p *pacer[K]) admit(key K) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	state := p.keys.get(key)
+	state := p.keys.Get(key)
 	if state == nil {
-		state = &pacedKey{}
-		p.keys.set(key, state)
-		p.clock.afterFunc(p.bucket.interval, func() { p.dropWhenFull(key, state) })
+		state = &pacedKey{bucket: rate.NewLimiter(rate.Every(p.pace.Interval), max(p.pace.Burst, 1))}
+		p.keys.Set(key, state)
+		p.clock.AfterFunc(p.pace.Interval, func() { p.dropWhenFull(key, state) })
 	}
 	if state.waiting {
 		return false
 	}
-	now, next := p.clock.now(), p.bucket.nextToken(state.full)
-	state.full = p.bucket.take(state.full, now)
-	if next <= now {
+	now := p.clock.Now()
+	wait := state.bucket.ReserveN(now, 1).DelayFrom(now)
+	if wait == 0 {
 		return true
 	}
 	state.waiting = true
-	p.clock.afterFunc(next-now, func() {
+	p.clock.AfterFunc(wait, func() {
 		p.mu.Lock()
 		state.waiting = false
 		p.mu.Unlock()
@@ -85,13 +90,14 @@ func (p *pacer[K]) admit(key K) bool {
 func (p *pacer[K]) dropWhenFull(key K, state *pacedKey) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keys.get(key) != state {
+	if p.keys.Get(key) != state {
 		return
 	}
-	if left := state.full - p.clock.now(); left > 0 {
-		p.clock.afterFunc(left, func() { p.dropWhenFull(key, state) })
+	missing := float64(state.bucket.Burst()) - state.bucket.TokensAt(p.clock.Now())
+	if left := time.Duration(missing * float64(p.pace.Interval)); left > 0 {
+		p.clock.AfterFunc(left, func() { p.dropWhenFull(key, state) })
 	} else {
-		p.keys.delete(key)
+		p.keys.Delete(key)
 	}
 }
 
@@ -99,5 +105,5 @@ func (p *pacer[K]) dropWhenFull(key K, state *pacedKey) {
 func (p *pacer[K]) reset(key K) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.keys.delete(key)
+	p.keys.Delete(key)
 }

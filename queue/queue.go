@@ -7,11 +7,16 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
+
+	"github.com/ctrlsync/ctrlsync/internal/indexheap"
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
+	"github.com/ctrlsync/ctrlsync/queue/internal/spread"
 )
 
 // Queue is a [workqueue.TypedRateLimitingInterface] with two lanes. Keys from
 // Add are urgent. Keys whose delay ran out are background work, and get one
-// turn in ten while both lanes are busy. Each lane is first in, first out.
+// sync in ten while both lanes are busy. Each lane is first in, first out.
 //
 // It keeps the guarantees and the metrics of client-go's queue: a key waits
 // once, is never with two workers, and runs again if it is added during its
@@ -20,7 +25,7 @@ type Queue[K comparable] struct {
 	limiter      workqueue.TypedRateLimiter[K]
 	dropTimers   bool
 	cacheTimeout time.Duration
-	clock        queueClock
+	clock        stopwatch.Clock
 	meter        *meter[K]
 
 	stop        chan struct{} // stop is closed at the shutdown.
@@ -32,12 +37,13 @@ type Queue[K comparable] struct {
 	mu        sync.Mutex
 	available sync.Cond // Get waits on available.
 	drained   sync.Cond // ShutDownWithDrain waits on drained.
-	entries   entryTable[K]
+	entries   shrinkmap.Map[K, *entry[K]]
 	lanes     lanes[K]
-	timers    indexedHeap[*timer[K]]
-	timersSet uint64          // timersSet orders the timers that are due at the same time.
-	budget    *retryBudget[K] // budget is nil without Config.RetryRate.
-	syncs     int             // syncs counts the keys that are with a worker.
+	timers    indexheap.Heap[*timer[K]]
+	timersSet uint64                              // timersSet orders the timers that are due at the same time.
+	budget    *retryBudget[K]                     // budget is nil without Config.RetryRate.
+	windows   map[time.Duration]*spread.Window[K] // windows holds those of Spread, by their length.
+	syncs     int                                 // syncs counts the keys that are with a worker.
 	paused    bool
 	shutDown  bool
 	draining  bool
@@ -73,15 +79,15 @@ func newQueue[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K)
 		limiter:      limiter,
 		dropTimers:   cfg.DropTimers,
 		cacheTimeout: cmp.Or(cfg.CacheTimeout, defaultCacheTimeout),
-		clock:        queueClock{cfg.Clock, cfg.Clock.Now()},
+		clock:        stopwatch.New(cfg.Clock),
 		stop:         make(chan struct{}),
 		rescheduled:  make(chan struct{}, 1),
 		timersEnded:  make(chan struct{}),
-		entries:      newEntryTable[K](),
+		windows:      map[time.Duration]*spread.Window[K]{},
 		lanes:        lanes[K]{groupOf: group},
 	}
 	q.available.L, q.drained.L = &q.mu, &q.mu
-	q.meter = newMeter[K](cfg, metricsClock{q.clock, q.stop})
+	q.meter = newMeter[K](cfg, metricsClock{cfg.Clock, q.stop})
 	if limiter == nil {
 		q.limiter = Backoff[K](5*time.Millisecond, 5*time.Minute)
 	}
@@ -104,6 +110,32 @@ func (q *Queue[K]) Add(key K) {
 // never waits for the queue to catch up.
 func (q *Queue[K]) AddAfter(key K, d time.Duration) {
 	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, background) })
+}
+
+// AddUrgentAfter is [Queue.AddAfter] into the urgent lane, for a real change that
+// is only delayed, as by a handler that waits for more events to come.
+func (q *Queue[K]) AddUrgentAfter(key K, d time.Duration) {
+	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, urgent) })
+}
+
+// Spread is [Enqueuer.Spread] for code that has keys and no events. It makes key
+// ready in the background lane at a time of its own within window, and returns
+// how long that is from now. A window that is not positive means no delay. Pass
+// the same window each time: the queue keeps a schedule for each length.
+//
+// Unlike AddAfter it counts as no retry, leaves the key's own delay alone, and is
+// satisfied by any sync that starts in the meantime.
+func (q *Queue[K]) Spread(key K, window time.Duration) (delay time.Duration) {
+	q.change(key, func(e *entry[K]) {
+		if window > 0 {
+			if q.windows[window] == nil {
+				q.windows[window] = spread.NewWindow[K](window, 0, q.clock)
+			}
+			delay = q.windows[window].TimeLeft(key)
+		}
+		q.addRoutine(e, delay)
+	})
+	return delay
 }
 
 // AddAfterInLane is [Queue.AddAfter], but called during the key's sync it keeps
@@ -168,7 +200,7 @@ func (q *Queue[K]) Get() (key K, shutdown bool) {
 func (q *Queue[K]) Done(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if e := q.entries.get(key); e != nil && e.syncing {
+	if e := q.entries.Get(key); e != nil && e.syncing {
 		q.endSync(e)
 	}
 }
@@ -185,7 +217,7 @@ func (q *Queue[K]) forget(key K, bySync bool) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if e := q.entries.get(key); e != nil {
+	if e := q.entries.Get(key); e != nil {
 		q.budget.endRun(e, bySync)
 	}
 }

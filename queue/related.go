@@ -4,6 +4,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/queue/internal/change"
 )
 
 // RelatedOptions configures [Enqueuer.Related].
@@ -69,11 +71,11 @@ func (r *relatedHandler[K]) OnUpdate(oldObj, newObj any) {
 	switch {
 	case !ok:
 		r.handle(urgent, updated)
-	case isReplay(old, updated):
+	case change.IsReplay(old, updated):
 		if r.opts.Resync {
 			r.handle(background, updated)
 		}
-	case r.opts.Changed == nil, replacedOrDeleted(old, updated), lostStatus(old, updated), r.opts.Changed(old, updated):
+	case r.opts.Changed == nil, change.ReplacedOrDeleted(old, updated), change.LostStatus(old, updated), r.opts.Changed(old, updated):
 		r.handle(urgent, old, updated)
 	}
 }

@@ -1,8 +1,10 @@
 package queue
 
 import (
-	"container/heap"
 	"time"
+
+	"github.com/ctrlsync/ctrlsync/internal/indexheap"
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 )
 
 // timerPurpose tells the timers of one key apart. They are kept apart because
@@ -10,7 +12,7 @@ import (
 type timerPurpose uint8
 
 const (
-	delayTimer     timerPurpose = iota // the user's AddAfter, or a retry that needs no turn
+	delayTimer     timerPurpose = iota // the user's AddAfter, or a retry that needs no token
 	spreadTimer                        // the Enqueuer's routine work
 	retryTimer                         // the backoff of a retry that then waits for the budget
 	openWriteTimer                     // the hold after a write whose outcome is not known
@@ -18,17 +20,15 @@ const (
 )
 
 type timer[K comparable] struct {
+	indexheap.Position
 	entry   *entry[K]
 	due     time.Duration
 	order   uint64
-	index   int32
 	purpose timerPurpose
 	lane    lane
 }
 
-func (t *timer[K]) setIndex(i int) { t.index = int32(i) }
-
-func (t *timer[K]) before(other *timer[K]) bool {
+func (t *timer[K]) Before(other *timer[K]) bool {
 	return t.due < other.due || t.due == other.due && t.order < other.order
 }
 
@@ -41,13 +41,13 @@ func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration
 	case t == nil:
 		t = &timer[K]{entry: e, purpose: purpose, due: due, order: q.timersSet}
 		e.timers[purpose] = t
-		heap.Push(&q.timers, t)
+		q.timers.Push(t)
 	case due < t.due:
 		t.due, t.order = due, q.timersSet
-		heap.Fix(&q.timers, int(t.index))
+		q.timers.Fix(t)
 	}
 	t.lane = max(t.lane, in)
-	if t.index == 0 {
+	if t == q.timers.First() {
 		q.wakeTimers()
 	}
 }
@@ -56,7 +56,7 @@ func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration
 func (q *Queue[K]) dropTimer(e *entry[K], purpose timerPurpose) bool {
 	t := e.timers[purpose]
 	if t != nil {
-		heap.Remove(&q.timers, int(t.index))
+		q.timers.Remove(t)
 		e.timers[purpose] = nil
 	}
 	return t != nil
@@ -74,35 +74,35 @@ func (q *Queue[K]) wakeTimers() {
 func (q *Queue[K]) runTimers() {
 	defer close(q.timersEnded)
 	for {
-		now := q.clock.now()
+		now := q.clock.Elapsed()
 		next, running := q.fireOne(now)
 		if !running {
 			return
 		}
 		if next > now {
-			q.clock.sleepUntil(next, q.rescheduled, q.stop)
+			q.clock.SleepUntil(next, q.rescheduled, q.stop)
 		}
 	}
 }
 
 // fireOne fires the first timer that is due or, if there is none, gives one
-// retry its turn. It returns when there may be more to do.
+// retry a token. It returns when there may be more to do.
 func (q *Queue[K]) fireOne(now time.Duration) (next time.Duration, running bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.shutDown {
 		return 0, false
 	}
-	next = forever
-	if len(q.timers) > 0 {
-		if next = q.timers[0].due; next <= now {
-			q.fire(q.timers[0])
+	next = stopwatch.Forever
+	if q.timers.Len() > 0 {
+		if next = q.timers.First().due; next <= now {
+			q.fire(q.timers.First())
 			return now, true
 		}
 	}
-	// Turns that were given during a pause would all be taken at its end.
+	// Tokens that were given during a pause would all be taken at its end.
 	if q.budget != nil && !q.paused {
-		next = min(next, q.budget.giveTurn(now))
+		next = min(next, q.budget.giveToken(now))
 	}
 	return next, true
 }

@@ -6,38 +6,31 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"github.com/ctrlsync/ctrlsync/internal/indexheap"
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
+	"github.com/ctrlsync/ctrlsync/queue/internal/seen"
 )
 
 // trackerPoll is how often a tracker looks for progress that reaches no handler,
 // as bookmarks and some relists do. It polls only while writes are pending.
 const trackerPoll = time.Second
 
-// outcome is what a write did to its object, and so what the cache must show.
-type outcome uint8
-
-const (
-	stored outcome = iota
-	deleted
-	// When an update removes the last finalizer, the server deletes the object
-	// and answers with the version that it had before. That version alone would
-	// pass for seen while the cache still shows the finalizer.
-	finalizersRemoved
-)
-
-// pendingWrite is a write that the cache does not show yet.
+// pendingWrite is a write that holds a key, because the cache does not show it yet.
 type pendingWrite[K comparable] struct {
+	seen.Write
+	indexheap.Position
 	held     *entry[K]
-	name     string // name is the object's key in the store.
-	uid      types.UID
-	version  version
-	outcome  outcome
-	reached  bool // reached says that the cache has been at version or later.
 	deadline time.Duration
-	node     listNode[*pendingWrite[K]]
+	order    uint64 // order ranks the writes that have one deadline.
+}
+
+func (w *pendingWrite[K]) Before(other *pendingWrite[K]) bool {
+	return w.deadline < other.deadline || w.deadline == other.deadline && w.order < other.order
 }
 
 // cacheTracker watches one informer for the writes that hold keys.
@@ -52,48 +45,48 @@ type cacheTracker[K comparable] struct {
 
 	mu           sync.Mutex
 	registration cache.ResourceEventHandlerRegistration // registration is nil once the handler is removed.
-	progress     cacheProgress
-	byAge        list[*pendingWrite[K]]
-	byName       shrinkingMap[string, []*pendingWrite[K]]
+	progress     seen.Progress
+	byDeadline   indexheap.Heap[*pendingWrite[K]]
+	byName       shrinkmap.Map[string, []*pendingWrite[K]]
+	writes       uint64
 	polling      bool
 }
 
 func newCacheTracker[K comparable](q *Queue[K], inf cache.SharedInformer) (*cacheTracker[K], error) {
 	t := &cacheTracker[K]{queue: q, informer: inf, store: inf.GetStore()}
-	registration, err := inf.AddEventHandlerWithResyncPeriod(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(obj any) { t.onEvent(obj, false) },
-		UpdateFunc: func(_, obj any) { t.onEvent(obj, false) },
-		DeleteFunc: func(obj any) {
-			_, fromRelist := obj.(cache.DeletedFinalStateUnknown)
-			t.onEvent(obj, !fromRelist)
-		},
-	}, 0)
+	registration, err := inf.AddEventHandlerWithResyncPeriod(t, 0)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.registration = registration
 	return t, err
 }
 
-// await holds key until the cache shows what a write did to obj.
-func (t *cacheTracker[K]) await(key K, obj metav1.Object, did outcome) {
-	w := &pendingWrite[K]{
-		name: cache.MetaObjectToName(obj).String(), uid: obj.GetUID(),
-		version: parseVersion(obj.GetResourceVersion()), outcome: did,
-	}
-	if w.version == noVersion || t.informer.IsStopped() {
+func (t *cacheTracker[K]) OnAdd(obj any, _ bool) { t.onEvent(obj, false) }
+func (t *cacheTracker[K]) OnUpdate(_, obj any)   { t.onEvent(obj, false) }
+
+func (t *cacheTracker[K]) OnDelete(obj any) {
+	_, fromRelist := obj.(cache.DeletedFinalStateUnknown)
+	t.onEvent(obj, !fromRelist)
+}
+
+// await holds key until the cache shows the write.
+func (t *cacheTracker[K]) await(key K, write seen.Write) {
+	if write.Version == seen.NoVersion || t.informer.IsStopped() {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.isSeen(w, t.progress.passed(t.store)) {
+	w := &pendingWrite[K]{Write: write}
+	if t.shows(w, t.progress.Passed(t.store)) {
 		return
 	}
 	if w.held = t.queue.hold(key); w.held == nil {
 		return
 	}
-	w.deadline, w.node.value = t.queue.clock.after(t.queue.cacheTimeout), w
-	t.byAge.pushBack(&w.node)
-	t.byName.set(w.name, append(t.byName.get(w.name), w))
+	t.writes++
+	w.deadline, w.order = t.queue.clock.In(t.queue.cacheTimeout), t.writes
+	t.byDeadline.Push(w)
+	t.byName.Set(w.Name, append(t.byName.Get(w.Name), w))
 	if !t.polling {
 		t.polling = true
 		go t.poll()
@@ -105,24 +98,21 @@ func (t *cacheTracker[K]) onEvent(obj any, watched bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.removeHandlerAfterShutdown()
-	at := noVersion
-	if metadata, ok := lastKnownState(obj); ok {
-		at = parseVersion(metadata.GetResourceVersion())
+	metadata, _ := lastKnownState(obj)
+	at := seen.VersionOf(metadata)
+	if t.progress.NoteEvent(at, watched) {
+		t.releaseAllShown()
 	}
-	if t.progress.noteEvent(at, watched) {
-		t.releaseAllSeen()
-	}
-	if t.byAge.empty() {
+	if t.byDeadline.Len() == 0 {
 		return
 	}
 
 	// The store has made a key of this object already, so there is no error.
 	name, _ := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
-	passed := t.progress.passed(t.store)
-	for _, w := range slices.Clone(t.byName.get(name)) {
-		// The store may have moved on, and even lost the object, since this event.
-		w.reached = w.reached || at.atLeast(w.version)
-		if t.isSeen(w, passed) {
+	passed := t.progress.Passed(t.store)
+	for _, w := range slices.Clone(t.byName.Get(name)) {
+		w.NoteEvent(at)
+		if t.shows(w, passed) {
 			t.release(w)
 		}
 	}
@@ -139,42 +129,31 @@ func (t *cacheTracker[K]) removeHandlerAfterShutdown() {
 	}
 }
 
-// isSeen must be given a version that the cache had passed before the call.
-func (t *cacheTracker[K]) isSeen(w *pendingWrite[K], passed version) bool {
-	cached, exists := t.cached(w.name)
-	w.reached = w.reached || passed.atLeast(w.version) || exists && parseVersion(cached.GetResourceVersion()).atLeast(w.version)
-	if !w.reached || !exists || cached.GetUID() != w.uid {
-		return w.reached
-	}
-	switch w.outcome {
-	case deleted:
-		return cached.GetDeletionTimestamp() != nil
-	case finalizersRemoved:
-		return len(cached.GetFinalizers()) == 0
-	case stored:
-	}
-	return true
+func (t *cacheTracker[K]) shows(w *pendingWrite[K], passed seen.Version) bool {
+	return w.Shown(t.cached(w.Name), passed)
 }
 
-func (t *cacheTracker[K]) cached(name string) (metav1.Object, bool) {
+// cached returns nil if the store has no such object.
+func (t *cacheTracker[K]) cached(name string) metav1.Object {
 	obj, _, _ := t.store.GetByKey(name) // An informer's store never fails.
-	return metadataOf(obj)
+	metadata, _ := metadataOf(obj)
+	return metadata
 }
 
 func (t *cacheTracker[K]) release(w *pendingWrite[K]) {
-	t.byAge.remove(&w.node)
-	if others := slices.DeleteFunc(t.byName.get(w.name), func(other *pendingWrite[K]) bool { return other == w }); len(others) > 0 {
-		t.byName.set(w.name, others)
+	t.byDeadline.Remove(w)
+	if others := slices.DeleteFunc(t.byName.Get(w.Name), func(other *pendingWrite[K]) bool { return other == w }); len(others) > 0 {
+		t.byName.Set(w.Name, others)
 	} else {
-		t.byName.delete(w.name)
+		t.byName.Delete(w.Name)
 	}
 	t.queue.release(w.held)
 }
 
-func (t *cacheTracker[K]) releaseAllSeen() {
-	passed := t.progress.passed(t.store)
-	for w := range t.byAge.all() {
-		if t.isSeen(w, passed) {
+func (t *cacheTracker[K]) releaseAllShown() {
+	passed := t.progress.Passed(t.store)
+	for _, w := range t.byDeadline.Items() {
+		if t.shows(w, passed) {
 			t.release(w)
 		}
 	}
@@ -186,30 +165,30 @@ func (t *cacheTracker[K]) poll() {
 	// The writes of one sync time out together, and one line is enough for them.
 	logged := sets.Set[K]{}
 	for !t.queue.ShuttingDown() {
-		now := t.queue.clock.now()
+		now := t.queue.clock.Elapsed()
 		if now >= nextLook {
 			t.look(nextLook == 0)
-			nextLook = later(now, trackerPoll)
+			nextLook = stopwatch.Later(now, trackerPoll)
 			clear(logged)
 		}
 		deadline, pending := t.expire(now, logged)
 		if !pending {
 			return
 		}
-		t.queue.clock.sleepUntil(min(nextLook, deadline), nil, t.queue.stop)
+		t.queue.clock.SleepUntil(min(nextLook, deadline), nil, t.queue.stop)
 	}
 }
 
 func (t *cacheTracker[K]) look(first bool) {
 	// These take the informer's lock, which must not be waited for under mu.
-	stopped, received := t.informer.IsStopped(), parseVersion(t.informer.LastSyncResourceVersion())
+	stopped, received := t.informer.IsStopped(), seen.ParseVersion(t.informer.LastSyncResourceVersion())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for stopped && !t.byAge.empty() {
-		t.release(t.byAge.first())
+	for stopped && t.byDeadline.Len() > 0 {
+		t.release(t.byDeadline.First())
 	}
-	t.progress.notePoll(received, first)
-	t.releaseAllSeen()
+	t.progress.NotePoll(received, first)
+	t.releaseAllShown()
 }
 
 // expire lets go of the writes whose time is up, and returns when the next is.
@@ -217,7 +196,8 @@ func (t *cacheTracker[K]) look(first bool) {
 func (t *cacheTracker[K]) expire(now time.Duration, logged sets.Set[K]) (next time.Duration, pending bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for w := range t.byAge.all() {
+	for t.byDeadline.Len() > 0 {
+		w := t.byDeadline.First()
 		if w.deadline > now {
 			return w.deadline, true
 		}
@@ -232,11 +212,7 @@ func (t *cacheTracker[K]) expire(now time.Duration, logged sets.Set[K]) (next ti
 }
 
 func (t *cacheTracker[K]) logTimeout(w *pendingWrite[K]) {
-	var cachedVersion string
-	if cached, ok := t.cached(w.name); ok {
-		cachedVersion = cached.GetResourceVersion()
-	}
 	klog.Background().Error(nil, "A cache has not shown a write in time, so its key runs anyway; either the watch is down or it leaves the object out",
-		"key", w.held.key, "object", w.name, "deleted", w.outcome != stored, "writtenVersion", string(w.version),
-		"cachedVersion", cachedVersion, "cacheHasPassed", string(t.progress.passed(t.store)), "timeout", t.queue.cacheTimeout)
+		"key", w.held.key, "object", w.Name, "deleted", w.Deletes(), "writtenVersion", string(w.Version),
+		"cachedVersion", string(seen.VersionOf(t.cached(w.Name))), "cacheHasPassed", string(t.progress.Passed(t.store)), "timeout", t.queue.cacheTimeout)
 }

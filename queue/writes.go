@@ -10,6 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
+	"github.com/ctrlsync/ctrlsync/queue/internal/seen"
 )
 
 // openWriteHold is how long a key is held after a write that may or may not have
@@ -40,7 +43,7 @@ type Writes[K comparable] struct {
 // After [Config.CacheTimeout] the key runs anyway, and that is logged. A stopped
 // informer holds nothing, and a shutdown does not wait for a held key.
 func (q *Queue[K]) Track(inf cache.SharedInformer) (*Writes[K], error) {
-	if isNil(inf) {
+	if nilcheck.IsNil(inf) {
 		return nil, errors.New("queue: Track: the informer is nil")
 	}
 	tracker, err := newCacheTracker(q, inf)
@@ -64,11 +67,8 @@ func (w *Writes[K]) Wrote(key K, obj metav1.Object, err error) {
 	switch {
 	case err != nil:
 		w.failed(key, err)
-	case isNil(obj):
-	case obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0:
-		w.tracker.await(key, obj, finalizersRemoved)
-	default:
-		w.tracker.await(key, obj, stored)
+	case !nilcheck.IsNil(obj):
+		w.tracker.await(key, seen.Stored(obj))
 	}
 }
 
@@ -81,8 +81,8 @@ func (w *Writes[K]) Deleted(key K, obj metav1.Object, err error) {
 	switch {
 	case err != nil && !apierrors.IsNotFound(err):
 		w.failed(key, err)
-	case !isNil(obj):
-		w.tracker.await(key, obj, deleted)
+	case !nilcheck.IsNil(obj):
+		w.tracker.await(key, seen.Deleted(obj))
 	}
 }
 
@@ -93,14 +93,14 @@ func (w *Writes[K]) failed(key K, err error) {
 	q := w.queue
 	q.change(key, func(e *entry[K]) {
 		q.dropTimer(e, openWriteTimer)
-		q.setTimer(e, openWriteTimer, q.clock.after(min(openWriteHold, q.cacheTimeout)), background)
+		q.setTimer(e, openWriteTimer, q.clock.In(min(openWriteHold, q.cacheTimeout)), background)
 	})
 }
 
 // mayHaveBeenStored reports whether err leaves the outcome of a write open.
 func mayHaveBeenStored(err error) bool {
 	var answer apierrors.APIStatus
-	if errors.As(err, &answer) && !isNil(answer) {
+	if errors.As(err, &answer) && !nilcheck.IsNil(answer) {
 		code := answer.Status().Code
 		return code >= http.StatusInternalServerError || code == http.StatusRequestTimeout
 	}

@@ -1,4 +1,4 @@
-package queue
+package seen
 
 import (
 	"strings"
@@ -6,26 +6,28 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// version is a resourceVersion that can be compared with others of its resource:
+// Version is a resourceVersion that can be compared with others of its resource:
 // a decimal number of any length, with no leading zero.
-type version string
+type Version string
 
-const noVersion version = ""
+// NoVersion is lower than every other Version.
+const NoVersion Version = ""
 
-// parseVersion returns noVersion for anything but a positive decimal number.
-func parseVersion(text string) version {
+// ParseVersion returns NoVersion for anything but a positive decimal number.
+func ParseVersion(text string) Version {
 	if strings.ContainsFunc(text, func(r rune) bool { return r < '0' || r > '9' }) {
-		return noVersion
+		return NoVersion
 	}
-	return version(strings.TrimLeft(text, "0"))
+	return Version(strings.TrimLeft(text, "0"))
 }
 
-func (v version) atLeast(other version) bool {
+// AtLeast reports whether v is other, or a later one.
+func (v Version) AtLeast(other Version) bool {
 	return len(v) > len(other) || len(v) == len(other) && v >= other
 }
 
-// cacheProgress works out the version up to which an informer's store holds
-// every change. The tracker's lock guards it.
+// Progress works out the version up to which an informer's store holds
+// every change. It does not lock.
 //
 // From client-go v0.36 the store says so itself. Before that, or with the
 // AtomicFIFO gate off, the version of an add or an update proves nothing about
@@ -35,48 +37,48 @@ func (v version) atLeast(other version) bool {
 //   - The informer's LastSyncResourceVersion is what the reflector has received,
 //     and runs ahead of the store. The store has caught up with it once a newer
 //     event has come out of the informer's queue, or nothing has for a second.
-type cacheProgress struct {
-	proven    version
-	candidate version // candidate is a LastSyncResourceVersion that awaits its proof.
+type Progress struct {
+	proven    Version
+	candidate Version // candidate is a LastSyncResourceVersion that awaits its proof.
 	busy      bool    // busy says that an event has come since the last poll.
 }
 
-// passed returns the version that store is known to have reached.
-func (p *cacheProgress) passed(store cache.Store) version {
+// Passed returns the version that store is known to have reached.
+func (p *Progress) Passed(store cache.Store) Version {
 	if store, ok := store.(interface{ LastStoreSyncResourceVersion() string }); ok {
-		if own := parseVersion(store.LastStoreSyncResourceVersion()); own != noVersion {
+		if own := ParseVersion(store.LastStoreSyncResourceVersion()); own != NoVersion {
 			return own
 		}
 	}
 	return p.proven
 }
 
-// noteEvent reports whether the event has proved the candidate, which happens
+// NoteEvent reports whether the event has proved the candidate, which happens
 // once for each poll at most.
-func (p *cacheProgress) noteEvent(at version, watched bool) bool {
+func (p *Progress) NoteEvent(at Version, watched bool) bool {
 	p.busy = true
 	if watched {
 		p.prove(at)
 	}
-	if p.candidate == noVersion || p.candidate.atLeast(at) {
+	if p.candidate == NoVersion || p.candidate.AtLeast(at) {
 		return false
 	}
 	p.prove(p.candidate)
-	p.candidate = noVersion
+	p.candidate = NoVersion
 	return true
 }
 
-// notePoll is given the informer's LastSyncResourceVersion each second. The first
+// NotePoll is given the informer's LastSyncResourceVersion each second. The first
 // poll of a run may follow the last of another at once, and so proves nothing.
-func (p *cacheProgress) notePoll(received version, first bool) {
+func (p *Progress) NotePoll(received Version, first bool) {
 	if !p.busy && !first {
 		p.prove(p.candidate)
 	}
 	p.candidate, p.busy = received, false
 }
 
-func (p *cacheProgress) prove(v version) {
-	if v.atLeast(p.proven) {
+func (p *Progress) prove(v Version) {
+	if v.AtLeast(p.proven) {
 		p.proven = v
 	}
 }

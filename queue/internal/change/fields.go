@@ -1,4 +1,4 @@
-package queue
+package change
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package queue
+package change
 
 import (
 	"iter"
@@ -6,24 +6,14 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
-// Settled reports whether the status of obj says that no work is left, so that
-// after a restart it can wait its turn. It is the default of [Options.Settled],
-// and errs towards syncing. All of these must hold:
-//
-//   - The object is not being deleted.
-//   - Its generation is above zero, and equals status.observedGeneration or,
-//     without that, the lowest observedGeneration in its conditions.
-//   - Each of Ready, Available, Synced, Accepted and Programmed is True or absent.
-//   - None of Reconciling, Stalled and Degraded is True.
-//   - Progressing is not True. Healthy workloads keep it so, and it is therefore
-//     ignored beside Ready or Available, or if its reason ends in "Available".
-//
-// The observed generation of a built-in kind is that of Kubernetes' own
-// controller, and says nothing of yours.
+// Settled reports whether the status of obj says that no work is left. The rules
+// are in the documentation of queue.Settled.
 func Settled(obj metav1.Object) bool {
-	if isNil(obj) || obj.GetDeletionTimestamp() != nil {
+	if nilcheck.IsNil(obj) || obj.GetDeletionTimestamp() != nil {
 		return false
 	}
 	generation := obj.GetGeneration()
@@ -53,10 +43,16 @@ func conditionsShowWork(obj metav1.Object) bool {
 	return progressing && !reportsHealth
 }
 
-// editedSinceObserved reports whether obj was synced once and edited afterwards.
-func editedSinceObserved(obj metav1.Object) bool {
+// EditedSinceObserved reports whether obj was synced once and edited afterwards.
+func EditedSinceObserved(obj metav1.Object) bool {
 	observed := observedGenerationOf(obj).value
 	return observed > 0 && obj.GetGeneration() > observed
+}
+
+// ReportsObservedGeneration reports whether obj has a generation, and a place in
+// its status to say which was last synced.
+func ReportsObservedGeneration(obj metav1.Object) bool {
+	return obj.GetGeneration() != 0 && observedGenerationOf(obj).hasField
 }
 
 // observedGeneration is what a status says of the generation that was last synced.
