@@ -39,6 +39,11 @@ type sourceState struct {
 	// if there is none.
 	listingSince time.Time
 
+	// stalls counts the streamed lists in a row that stalled. A plain list does not
+	// reset it, so that a later relist on the same server loses one timeout, not two.
+	stalls       int
+	plainListDue bool
+
 	watchTried  bool
 	absent      bool          // an optional kind that the server does not serve
 	pageExpired bool          // the next list must be read whole
@@ -48,7 +53,13 @@ type sourceState struct {
 // watching notes that a watch is open on a complete cache. Whether the server is
 // behind that watch is not known yet.
 func (state *sourceState) watching() {
-	*state = sourceState{watchTried: true, waitingSince: state.waitingSince}
+	*state = sourceState{watchTried: true, waitingSince: state.waitingSince, stalls: state.stalls}
+}
+
+// streamed notes that the bookmark which ends a streamed list has arrived.
+func (state *sourceState) streamed() {
+	state.watching()
+	state.stalls = 0
 }
 
 func (state *sourceState) watchFailed(err error) { state.watchTried, state.watchErr = true, err }

@@ -55,14 +55,16 @@ func (s *source) noteWatchError(ctx context.Context, err error) {
 // the watch has stalled or has been stopped.
 type openWatch struct {
 	watch.Interface
-	ctx    context.Context
-	cancel context.CancelFunc
+	ctx         context.Context
+	cancel      context.CancelFunc
+	requestedAt time.Time
 }
 
 // open asks the client for a watch. A watch that stalls, before its headers or
 // after them, just ends, so the reflector resumes from its last version.
 func (s *source) open(ctx context.Context, opts metav1.ListOptions) (openWatch, error) {
 	s.note(ctx, (*sourceState).requested)
+	requestedAt := time.Now()
 	request, cancel := context.WithCancel(ctx)
 	disarm := func() bool { return false }
 	// A fake knows no timeout, and loses what happens between two watches. So
@@ -96,7 +98,7 @@ func (s *source) open(ctx context.Context, opts metav1.ListOptions) (openWatch, 
 		}
 		return openWatch{}, err
 	}
-	return openWatch{w, request, end}, nil
+	return openWatch{w, request, end, requestedAt}, nil
 }
 
 // forward passes on the events of w with their objects wrapped. listing says
@@ -120,15 +122,15 @@ func (s *source) forward(ctx context.Context, w openWatch, listing bool) watch.I
 			default:
 				if endsInitialEvents(event) {
 					listing = false
-					s.note(ctx, (*sourceState).watching)
+					s.note(ctx, (*sourceState).streamed)
 					s.replacer.setWatch(w.cancel)
 				}
 				event.Object = &untransformed{event.Object.(object), fromStream}
 			}
 			send(event)
 		})
-		if listing && answered {
-			s.note(ctx, func(state *sourceState) { state.endedEarly(errStreamCut) })
+		if listing {
+			s.noteStreamCut(ctx, w, answered)
 		}
 	})
 }

@@ -169,6 +169,52 @@ func TestCheckFailsByTheThirdRelistThatEndsEarly(t *testing.T) {
 	}
 }
 
+func TestAStreamedListThatNeverEndsIsFollowedByAPlainList(t *testing.T) {
+	first := newAPIServer(1, true).items[0]
+	// endless sends one object, and no bookmark until it closes the stream.
+	endless := func(r *http.Request, closeAfter time.Duration) (*http.Response, error) {
+		response := respond(http.StatusOK, onTheWire(watch.Event{Type: watch.Added, Object: &first}))
+		rest, writer := io.Pipe()
+		ctx, cancel := context.WithTimeout(r.Context(), closeAfter)
+		context.AfterFunc(ctx, func() { cancel(); writer.Close() })
+		response.Body = io.NopCloser(io.MultiReader(response.Body, rest))
+		return response, nil
+	}
+	for name, answer := range map[string]func(*http.Request) (*http.Response, error){
+		"the server ends it at its timeout": func(r *http.Request) (*http.Response, error) {
+			return endless(r, time.Duration(number(r.URL.Query(), "timeoutSeconds"))*time.Second)
+		},
+		"a proxy ends it sooner": func(r *http.Request) (*http.Response, error) { return endless(r, 15*time.Second) },
+		"nothing ends it":        func(r *http.Request) (*http.Response, error) { return endless(r, 24*time.Hour) },
+		"a proxy holds back its headers": func(r *http.Request) (*http.Response, error) {
+			<-r.Context().Done()
+			return nil, r.Context().Err()
+		},
+	} {
+		run(t, name, func(t *testing.T) {
+			server := newAPIServer(2, true)
+			server.setFault(func(r *http.Request) (*http.Response, error) {
+				if isStream(r.URL.Query()) {
+					return answer(r)
+				}
+				return nil, nil
+			})
+			f, inf := server.inform(t, informer.Options{})
+			f.Start(testkit.Silent(t.Context()))
+			pass(23 * time.Minute)
+			require.NoError(t, f.Check())
+			assert.Len(t, inf.GetStore().List(), 2)
+			assert.Len(t, server.take(isStream), 2)
+
+			server.expire()
+			server.add()
+			pass(12 * time.Minute)
+			assert.Len(t, inf.GetStore().List(), 3)
+			assert.Len(t, server.take(isStream), 1, "a relist tries one stream")
+		})
+	}
+}
+
 func TestAnEventOfAnotherTypeDoesNotReachTheCache(t *testing.T) {
 	other, table := widget("shop", "other"), widget("shop", "table")
 	other.SetKind("Gadget")

@@ -13,10 +13,22 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-const longestPause = 30 * time.Second // as in client-go's reflector
+const (
+	longestPause = 30 * time.Second // as in client-go's reflector
+
+	// A streamed list has stalled if it ends without its bookmark after this long:
+	// at its own timeout, or at the shorter one of a proxy. One that is cut sooner
+	// points to a server in trouble, which a plain list would burden more.
+	minStall = 10 * time.Second
+
+	// maxStalls is how many streamed lists in a row may stall before a plain list
+	// is tried. The reflector itself would go on streaming for ever.
+	maxStalls = 2
+)
 
 var (
 	errCannotStream = errors.New("the client cannot stream a list")
+	errStreamStalls = errors.New("the server does not mark the end of a streamed list")
 	errStreamCut    = errors.New("the stream was cut before its last object")
 )
 
@@ -29,6 +41,10 @@ func (s *source) IsWatchListSemanticsUnSupported() bool { return s.endpoint.cann
 func (s *source) streamList(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 	if s.endpoint.cannotStream { // client-go v0.34 does not ask first
 		return nil, errCannotStream
+	}
+	if s.current().plainListDue {
+		s.note(ctx, func(state *sourceState) { state.plainListDue = false })
+		return nil, errStreamStalls // the reflector falls back to a list
 	}
 	if s.current().earlyEnds >= maxEarlyEnds {
 		s.pause(ctx) // the reflector itself would try again at once, without end
@@ -43,6 +59,20 @@ func (s *source) streamList(ctx context.Context, opts metav1.ListOptions) (watch
 		return nil, errCannotStream
 	}
 	return s.forward(ctx, w, true), nil
+}
+
+// noteStreamCut notes that w, a WatchList, has ended before its bookmark.
+func (s *source) noteStreamCut(ctx context.Context, w openWatch, answered bool) {
+	timedOut := w.ctx.Err() != nil
+	s.note(ctx, func(state *sourceState) {
+		if answered {
+			state.endedEarly(errStreamCut)
+		}
+		if timedOut || answered && time.Since(w.requestedAt) >= minStall {
+			state.stalls++
+			state.plainListDue = state.stalls >= maxStalls
+		}
+	})
 }
 
 // noteStreamError notes why a WatchList failed, and returns the error to pass on.
