@@ -89,7 +89,7 @@ func (f *Factory) build(r request) (*sharedInformer, error) {
 		return nil, err
 	}
 	src := newSource(r, e, own.Optional, f.opts.PageSize)
-	return newSharedInformer(src, kindResync{f.opts.Resync.Period(kind), f.opts.ResyncInBursts}, Chain(own.Transform, f.opts.Transform), &f.running)
+	return newSharedInformer(src, kindResync{f.opts.Resync.Period(kind), f.opts.ResyncInBursts}, []cache.TransformFunc{own.Transform, f.opts.Transform}, &f.running)
 }
 
 // Start runs the informers, and any that are requested later, until ctx ends or

@@ -27,14 +27,14 @@ const never = 100 * 365 * 24 * time.Hour
 type sharedInformer struct {
 	cache.SharedIndexInformer
 
-	outer     cache.SharedIndexInformer // this informer, as callers get it; see shard.go
-	source    *source
-	resync    kindResync
-	transform cache.TransformFunc // the factory's, for this kind
-	running   *sync.WaitGroup     // the factory's
-	replays   sync.WaitGroup
-	stopping  chan struct{}
-	finished  chan struct{}
+	outer      cache.SharedIndexInformer // this informer, as callers get it; see shard.go
+	source     *source
+	resync     kindResync
+	transforms []cache.TransformFunc // the factory's, for this kind
+	running    *sync.WaitGroup       // the factory's
+	replays    sync.WaitGroup
+	stopping   chan struct{}
+	finished   chan struct{}
 
 	mu            sync.Mutex
 	cancel        context.CancelFunc    // nil until the start
@@ -48,7 +48,7 @@ type kindResync struct {
 	inBursts bool          // client-go's informer does it, and no replayer
 }
 
-func newSharedInformer(src *source, resync kindResync, transform cache.TransformFunc, running *sync.WaitGroup) (*sharedInformer, error) {
+func newSharedInformer(src *source, resync kindResync, transforms []cache.TransformFunc, running *sync.WaitGroup) (*sharedInformer, error) {
 	innerPeriod := never
 	if resync.inBursts && resync.period > 0 {
 		innerPeriod = resync.period
@@ -59,7 +59,7 @@ func newSharedInformer(src *source, resync kindResync, transform cache.Transform
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 			ObjectDescription: src.id.String(),
 		}),
-		source: src, resync: resync, transform: transform, running: running,
+		source: src, resync: resync, transforms: transforms, running: running,
 		stopping: make(chan struct{}), finished: make(chan struct{}),
 		registrations: map[cache.ResourceEventHandlerRegistration]struct{}{},
 	}
@@ -114,7 +114,7 @@ func (s *sharedInformer) start(ctx context.Context) bool {
 	if s.cancel != nil || s.IsStopped() {
 		return false
 	}
-	s.source.chain = Chain(append(s.added, s.transform)...)
+	s.source.chain = chainCompactingLast(append(s.added, s.transforms...)...)
 	ctx, s.cancel = context.WithCancel(ctx)
 	s.running.Go(func() {
 		defer close(s.finished)

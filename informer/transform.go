@@ -13,7 +13,7 @@ import (
 // Chain returns a transform that applies each of transforms in order, and
 // stops at the first error. Nil entries are skipped.
 func Chain(transforms ...cache.TransformFunc) cache.TransformFunc {
-	transforms = slices.DeleteFunc(slices.Clone(transforms), func(t cache.TransformFunc) bool { return t == nil })
+	transforms = withoutNil(transforms)
 	return func(obj any) (any, error) {
 		for _, transform := range transforms {
 			var err error
@@ -23,6 +23,38 @@ func Chain(transforms ...cache.TransformFunc) cache.TransformFunc {
 		}
 		return obj, nil
 	}
+}
+
+// chainCompactingLast is [Chain] for transforms that come from different settings,
+// so that none can know whether it is the last. If one ends in [Compact], the
+// next gets a copy that it may write to, and the end result is compacted.
+func chainCompactingLast(transforms ...cache.TransformFunc) cache.TransformFunc {
+	transforms = withoutNil(transforms)
+	if len(transforms) < 2 {
+		return Chain(transforms...)
+	}
+	return func(obj any) (any, error) {
+		var due *compact.Compactor
+		for i, transform := range transforms {
+			result, by, err := compact.Observe(transform, obj)
+			switch obj = result; {
+			case err != nil:
+				return nil, err
+			case by != nil && i == len(transforms)-1:
+				return obj, nil
+			case by != nil:
+				obj, due = compact.Unshare(obj), by
+			}
+		}
+		if due != nil {
+			obj = due.Copy(obj)
+		}
+		return obj, nil
+	}
+}
+
+func withoutNil(transforms []cache.TransformFunc) []cache.TransformFunc {
+	return slices.DeleteFunc(slices.Clone(transforms), func(t cache.TransformFunc) bool { return t == nil })
 }
 
 // StripManagedFields is a [cache.TransformFunc] that drops
@@ -61,6 +93,10 @@ func StripManagedFields(obj any) (any, error) {
 //
 // Each call to Compact makes a table of about 1 MiB, which keeps at most about
 // 16 MiB of values alive. One transform can serve any number of informers.
+//
+// In a [Factory] it may also end a kind's own transform, or a generated factory's.
+// The transforms that follow then get a private copy, which is compacted again.
+// That doubles the cost, so prefer the end of [Options.Transform].
 //
 // Outside a [Factory], client-go may run a chain twice on one object. The
 // transforms before this one must then not write the second time, as

@@ -59,3 +59,39 @@ func TestTheFactoryTransformsEachObjectOnceUnderWatchList(t *testing.T) {
 		}
 	})
 }
+
+func TestCompactAheadOfATransformThatWritesCorruptsNothing(t *testing.T) {
+	last := testkit.Name(4)
+	labelLast := func(obj any) (any, error) {
+		if cm := obj.(*corev1.ConfigMap); cm.Name == last {
+			cm.Labels["last"] = "true"
+		}
+		return obj, nil
+	}
+	compact := informer.Compact()
+	for name, tt := range map[string]struct{ kinds, added cache.TransformFunc }{
+		"a kind's transform":     {kinds: compact},
+		"in a chain":             {kinds: informer.Chain(informer.StripManagedFields, compact)},
+		"in a function":          {kinds: func(obj any) (any, error) { return compact(obj.(runtime.Object).DeepCopyObject()) }},
+		"by a generated factory": {added: compact},
+	} {
+		run(t, name, func(t *testing.T) {
+			client := newScripted(5)
+			for i := range client.items {
+				client.items[i].Labels, client.items[i].Finalizers = map[string]string{"app": "shop"}, []string{"example.com/keep"}
+			}
+			f := newFactory(t, informer.Options{Transform: labelLast, Kinds: kindOptions{configMapKind: {Transform: tt.kinds}}})
+			inf := testkit.Must(informer.For(f, client.in))
+			require.NoError(t, inf.SetTransform(tt.added))
+			start(t, f)
+
+			cached := inf.GetStore().List()
+			require.Len(t, cached, 5)
+			for _, obj := range cached {
+				cm := obj.(*corev1.ConfigMap)
+				assert.Equal(t, cm.Name == last, cm.Labels["last"] == "true", "the label of %s", cm.Name)
+				assert.Same(t, &cached[0].(*corev1.ConfigMap).Finalizers[0], &cm.Finalizers[0], "equal values are still shared")
+			}
+		})
+	}
+}

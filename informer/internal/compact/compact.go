@@ -43,13 +43,14 @@ func (c *Compactor) Copy(obj any) any {
 		clear(copier.known)
 		c.copiers.Put(copier)
 	}
+	observers.report(own, c)
 	return own
 }
 
 // copier copies one object at a time.
 type copier struct {
 	hasher
-	table *table
+	table *table // nil for a copy that shares nothing
 }
 
 // share replaces the parts of v with their shared equals. v itself must be
@@ -78,6 +79,9 @@ func (c *copier) share(v reflect.Value, in fieldID) {
 // shared returns the table's equal of v, or else a copy that it offers to the
 // table. A private value is only copied.
 func (c *copier) shared(v reflect.Value, in fieldID) reflect.Value {
+	if c.table == nil {
+		return c.rebuild(v)
+	}
 	d := c.digestOf(v)
 	if d.private {
 		return c.rebuild(v)
