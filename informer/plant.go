@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // Plant registers a typed informer of a [Factory] with a generated factory, whose
@@ -26,7 +28,7 @@ func Plant[C any, N ~func(C, time.Duration) cache.SharedIndexInformer](
 		InformerFor(runtime.Object, N) cache.SharedIndexInformer
 	}, inf cache.SharedIndexInformer,
 ) error {
-	if isNil(generated) {
+	if nilcheck.IsNil(generated) {
 		return errors.New("informer: plant: the generated factory is nil")
 	}
 	ours, ok := inf.(interface{ ownSource() *source })

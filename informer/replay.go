@@ -1,9 +1,6 @@
 package informer
 
 import (
-	"container/heap"
-	"math/bits"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -11,13 +8,12 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"github.com/ctrlsync/ctrlsync/internal/indexheap"
+	"github.com/ctrlsync/ctrlsync/internal/spacing"
 )
 
 const (
-	// goldenStep is 2^64 divided by the golden ratio: steps of this size around
-	// a circle stay evenly spaced however many are taken.
-	goldenStep = 0x9E3779B97F4A7C15
-
 	// Replays that fall within one tick share a wake-up.
 	replayTick = 20 * time.Millisecond
 
@@ -37,32 +33,34 @@ type replayer struct {
 	removed  chan struct{}
 	wake     chan struct{} // signalled when the earliest due time changes
 
-	// turn is held across each call to the handler, and guards the fields below.
+	// mutex is held across each call to the handler, and guards the fields below.
 	// A channel serves waiters in order, so a real event waits for one replay at
-	// most; and waiting on it, unlike on a mutex, lets testing/synctest's clock run.
-	turn     chan struct{}
-	epoch    time.Time // due times count from here; zero until the first object
-	position uint64
-	byName   map[cache.ObjectName]*seenObject
-	byDue    schedule
+	// most; and waiting on it, unlike on a sync.Mutex, lets testing/synctest's clock run.
+	mutex   chan struct{}
+	epoch   time.Time // due times count from here; zero until the first object
+	spacing spacing.Even
+	byName  map[cache.ObjectName]*seenObject
+	byDue   indexheap.Heap[*seenObject]
 }
 
 type seenObject struct {
-	obj   any
-	due   time.Duration
-	index int
+	indexheap.Position
+	obj any
+	due time.Duration
 }
+
+func (o *seenObject) Before(other *seenObject) bool { return o.due < other.due }
 
 func newReplayer(handler cache.ResourceEventHandler, period time.Duration, logger klog.Logger, stopping <-chan struct{}, running *sync.WaitGroup) *replayer {
 	return &replayer{
 		handler: handler, period: period, logger: logger, stopping: stopping, running: running,
-		removed: make(chan struct{}), wake: make(chan struct{}, 1), turn: make(chan struct{}, 1),
-		position: rand.Uint64(), byName: map[cache.ObjectName]*seenObject{},
+		removed: make(chan struct{}), wake: make(chan struct{}, 1), mutex: make(chan struct{}, 1),
+		spacing: spacing.New(0), byName: map[cache.ObjectName]*seenObject{},
 	}
 }
 
-func (r *replayer) lock()   { r.turn <- struct{}{} }
-func (r *replayer) unlock() { <-r.turn }
+func (r *replayer) lock()   { r.mutex <- struct{}{} }
+func (r *replayer) unlock() { <-r.mutex }
 
 func (r *replayer) OnAdd(obj any, isInInitialList bool) {
 	r.lock()
@@ -84,7 +82,7 @@ func (r *replayer) OnDelete(obj any) {
 	// The store has already made a key of this object, so there is no error.
 	name, _ := cache.DeletionHandlingObjectToName(obj)
 	if seen := r.byName[name]; seen != nil {
-		heap.Remove(&r.byDue, seen.index)
+		r.byDue.Remove(seen)
 		delete(r.byName, name)
 	}
 	r.handler.OnDelete(obj)
@@ -105,13 +103,11 @@ func (r *replayer) remember(obj any) {
 		r.running.Go(r.run)
 	}
 
-	r.position += goldenStep
-	phase, _ := bits.Mul64(r.position, uint64(r.period))
-	due := time.Since(r.epoch) + time.Duration(phase)
+	due := time.Since(r.epoch) + r.spacing.Next(r.period)
 	seen := &seenObject{obj: obj, due: due.Truncate(replayTick) + replayTick}
 	r.byName[name] = seen
-	heap.Push(&r.byDue, seen)
-	if seen.index == 0 {
+	r.byDue.Push(seen)
+	if r.byDue.First() == seen {
 		select {
 		case r.wake <- struct{}{}:
 		default:
@@ -144,10 +140,10 @@ func (r *replayer) ended() bool { return isClosed(r.removed) || isClosed(r.stopp
 func (r *replayer) replayOne() time.Duration {
 	r.lock()
 	defer r.unlock()
-	if len(r.byDue) == 0 || r.ended() {
+	if r.byDue.Len() == 0 || r.ended() {
 		return r.period
 	}
-	first := r.byDue[0]
+	first := r.byDue.First()
 	late := time.Since(r.epoch) - first.due
 	if late < 0 {
 		return -late
@@ -156,33 +152,9 @@ func (r *replayer) replayOne() time.Duration {
 		r.epoch = r.epoch.Add(late - maxCatchUp)
 	}
 	first.due += r.period
-	heap.Fix(&r.byDue, 0)
+	r.byDue.Fix(first)
 
 	defer utilruntime.HandleCrashWithLogger(r.logger) // as for a real event
 	r.handler.OnUpdate(first.obj, first.obj)
 	return 0
-}
-
-// schedule is a container/heap with the earliest due time first.
-type schedule []*seenObject
-
-func (s schedule) Len() int           { return len(s) }
-func (s schedule) Less(i, j int) bool { return s[i].due < s[j].due }
-
-func (s schedule) Swap(i, j int) {
-	s[i], s[j] = s[j], s[i]
-	s[i].index, s[j].index = i, j
-}
-
-func (s *schedule) Push(x any) {
-	seen := x.(*seenObject)
-	seen.index = len(*s)
-	*s = append(*s, seen)
-}
-
-func (s *schedule) Pop() any {
-	n := len(*s) - 1
-	last := (*s)[n]
-	(*s)[n], *s = nil, (*s)[:n]
-	return last
 }

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // Client is the part of a generated typed client that an informer needs. T is
@@ -84,10 +86,10 @@ func ForMetadata(f *Factory, client metadata.Interface, m *meta.RESTMapping) (ca
 // Namespaces and selectors are lw's own, and those in the options are not used.
 // Give lw the methods that take a context, or a call that hangs cannot be ended.
 func ForListWatch(f *Factory, lw cache.ListerWatcher, example runtime.Object) (cache.SharedIndexInformer, error) {
-	if isNil(lw) {
+	if nilcheck.IsNil(lw) {
 		return nil, errors.New("informer: request informer: the ListerWatcher is nil")
 	}
-	if _, ok := example.(object); !ok || isNil(example) {
+	if _, ok := example.(object); !ok || nilcheck.IsNil(example) {
 		return nil, fmt.Errorf("informer: request informer: the example is %#v; pass an object with metadata, such as &corev1.Pod{}", example)
 	}
 	id := identity{example.GetObjectKind().GroupVersionKind(), formOf(example)}
@@ -118,12 +120,6 @@ func emptyLike(example runtime.Object) runtime.Object {
 		empty.GetObjectKind().SetGroupVersionKind(example.GetObjectKind().GroupVersionKind())
 	}
 	return empty
-}
-
-// isNil also finds a nil pointer inside an interface.
-func isNil(value any) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 func errNilClient() error { return errors.New("informer: request informer: the client is nil") }

@@ -45,9 +45,9 @@ type sourceState struct {
 	plainListDue bool
 
 	watchTried  bool
-	absent      bool          // an optional kind that the server does not serve
-	pageExpired bool          // the next list must be read whole
-	pause       time.Duration // the last one between streamed lists that failed
+	absent      bool // an optional kind that the server does not serve
+	pageExpired bool // the next list must be read whole
+	pauses      int  // so far, between streamed lists that failed
 }
 
 // watching notes that a watch is open on a complete cache. Whether the server is

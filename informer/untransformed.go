@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
-	"github.com/ctrlsync/ctrlsync/informer/internal/deepequal"
+	"github.com/ctrlsync/ctrlsync/internal/compare"
 )
 
 type object interface {
@@ -102,7 +102,7 @@ func (s *source) transform(obj object, from origin) (any, error) {
 	if from != fromEvent {
 		// Equal versions would prove nothing: a CRD's new default changes an object
 		// without one, and a transform may depend on more than its argument.
-		if cached, found, _ := s.store.GetByKey(cache.MetaObjectToName(obj).String()); found && deepequal.Equal(cached, result) {
+		if cached, found, _ := s.store.GetByKey(cache.MetaObjectToName(obj).String()); found && compare.Equal(cached, result) {
 			return cached, nil
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/ctrlsync/ctrlsync/internal/backoff"
 )
 
 const (
@@ -108,8 +110,8 @@ func (s *source) noteStreamErrorEvent(ctx context.Context, obj runtime.Object) r
 func (s *source) pause(ctx context.Context) {
 	var pause time.Duration
 	s.note(ctx, func(state *sourceState) {
-		state.pause = min(max(2*state.pause, time.Second), longestPause)
-		pause = wait.Jitter(state.pause, 1)
+		pause = wait.Jitter(backoff.Doubled(time.Second, state.pauses, longestPause), 1)
+		state.pauses++
 	})
 	select {
 	case <-ctx.Done():

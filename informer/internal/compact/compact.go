@@ -10,7 +10,7 @@ import (
 	"reflect"
 	"sync"
 
-	"github.com/ctrlsync/ctrlsync/informer/internal/deepequal"
+	"github.com/ctrlsync/ctrlsync/internal/compare"
 )
 
 // A copier that has met more references than this is not used again, because
@@ -100,7 +100,7 @@ func holds(known any, v reflect.Value) bool {
 	if text, ok := known.(string); ok && v.Type() == reflect.TypeFor[string]() {
 		return text == v.String() // Interface would allocate
 	}
-	return deepequal.Equal(known, v.Interface())
+	return compare.Equal(known, v.Interface())
 }
 
 // rebuild returns a copy of v whose parts are shared. It copies first because
