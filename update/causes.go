@@ -37,20 +37,22 @@ func retryAfter(err error) time.Duration {
 type severity uint8
 
 const (
-	severityRoutine  severity = iota // marked Quiet, or the namespace or the controller is going away
-	severityConflict                 // routine, unless it keeps happening
-	severitySerious
+	severityHarmless severity = iota // never reported: a cancellation, or a Quiet Incomplete or Fatal
+	severityRoutine                  // reported after quietLimit: a Quiet Recoverable, or a terminating namespace
+	severityConflict                 // also reported after quietConflicts in a row
+	severitySerious                  // reported at once
 )
 
-// severity takes the errors for which canceled is true as routine.
+// severity takes the errors for which canceled is true as harmless.
 func (s Status) severity(canceled func(error) bool) severity {
-	highest := severityRoutine
+	highest := severityHarmless
 	s.eachStep(func(step Status) {
 		switch {
-		case step.cause == nil || step.quiet:
+		case step.kind == KindRecoverable && step.quiet:
+			highest = max(highest, min(severityRoutine, severityOfError(step.cause, canceled)))
 		case step.kind == KindRecoverable:
 			highest = max(highest, severityOfError(step.cause, canceled))
-		default:
+		case step.cause != nil && !step.quiet:
 			highest = severitySerious
 		}
 	})
@@ -62,7 +64,7 @@ func severityOfError(err error, canceled func(error) bool) severity {
 		return severitySerious
 	}
 	if causes := causesOf(err); len(causes) > 0 {
-		highest := severityRoutine
+		highest := severityHarmless
 		for _, cause := range causes {
 			highest = max(highest, severityOfError(cause, canceled))
 		}
@@ -74,8 +76,10 @@ func severityOfError(err error, canceled func(error) bool) severity {
 		return severitySerious
 	case apierrors.IsConflict(fromServer):
 		return severityConflict
-	case apierrors.HasStatusCause(fromServer, corev1.NamespaceTerminatingCause), canceled(err):
+	case apierrors.HasStatusCause(fromServer, corev1.NamespaceTerminatingCause):
 		return severityRoutine
+	case canceled(err):
+		return severityHarmless
 	}
 	return severitySerious
 }

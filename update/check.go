@@ -2,21 +2,25 @@ package update
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"k8s.io/klog/v2"
 )
 
 // Check is for a liveness probe. Its error names each sync in [Policy.Run] that
 // has run for twice [Options.SyncTimeout]: such a sync ignores its context, and
-// only a restart will free its worker. Without that option Check always returns
-// an error that says so.
+// only a restart will free its worker. Without that option Check has nothing to
+// go by, so it returns nil, and logs that once.
 func (p *Policy[K]) Check() error {
 	if p.opts.SyncTimeout == 0 {
-		return errors.New("update: Check: Options.SyncTimeout is 0s; set it to the longest that a sync may take")
+		p.noTimeoutHint.Do(func() {
+			klog.Background().Info("Policy.Check cannot find a sync that hangs; set Options.SyncTimeout to the longest that a sync may take")
+		})
+		return nil
 	}
 	var hung []string
 	now := p.age()

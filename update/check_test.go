@@ -2,12 +2,14 @@ package update_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/klog/v2"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/update"
@@ -69,8 +71,16 @@ func TestCheckNamesSyncsThatIgnoreTheirDeadline(t *testing.T) {
 	})
 }
 
-func TestCheckNeedsASyncTimeout(t *testing.T) {
-	assert.ErrorContains(t, newPolicy(t, update.Options{}).Check(), "Options.SyncTimeout is 0s")
+func TestCheckWithNoSyncTimeoutPassesAndSaysSoOnce(t *testing.T) {
+	log, p := testkit.NewLog(0), newPolicy(t, update.Options{})
+	defer klog.CaptureState().Restore()
+	klog.SetLoggerWithOptions(log.Logger, klog.ContextualLogger(true))
+
+	for range 3 {
+		require.NoError(t, p.Check())
+	}
+
+	assert.Equal(t, 1, strings.Count(log.String(), "Options.SyncTimeout"))
 }
 
 func TestSyncTimeoutGoesByAFakeClock(t *testing.T) {

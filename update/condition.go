@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -23,6 +24,16 @@ const (
 	conditionStalled     = "Stalled"
 )
 
+const (
+	// messageSteadyFor is how long a Recoverable's message outlasts a change of its numbers.
+	messageSteadyFor = 5 * time.Minute
+
+	// timeNoteLayout formats a time in UTC, always to the layout's own length. The
+	// note is part of the message because a condition has no other field for it:
+	// alerts read lastTransitionTime as the start of the failure.
+	timeNoteLayout = " (as of 2006-01-02T15:04:05Z)"
+)
+
 // SetConditions writes s into an object's status in the form that kstatus, and
 // so Helm and Flux, read. It reports whether anything changed; write the status
 // only then. Pass the fields of your own copy of the object, and the generation
@@ -37,21 +48,25 @@ const (
 // left alone. Two rules keep retries from rewriting the status:
 //
 //   - If Ready exists, nothing changes for a Status whose every failure is a
-//     Recoverable that is quiet, a Conflict over a stale version, a write to a
-//     terminating namespace or a cancellation. Those say nothing of the object.
-//   - With the same reason and generation, a Recoverable keeps the old message
-//     if the new one differs only in words that hold digits, such as ports,
-//     request ids and times.
+//     Recoverable that says nothing of the object: a Conflict over a stale version,
+//     a write to a terminating namespace or a cancellation. [Status.Quiet] makes
+//     no difference, since SetConditions cannot tell how long a failure has lasted.
+//   - With the same reason and generation, a Recoverable keeps the old message for
+//     five minutes if the new one differs only in words that hold digits, such as
+//     ports, request ids and times. For that, its message in Reconciling ends with
+//     the time at which it was written, as in " (as of 2026-01-02T15:04:05Z)".
+//
+// The message of an Incomplete or a Fatal is always the latest, so keep request
+// ids and times out of it. lastTransitionTime moves only with a condition's status.
 func (s Status) SetConditions(conditions *[]metav1.Condition, observed *int64, generation int64) bool {
 	if meta.FindStatusCondition(*conditions, conditionReady) != nil && s.isTransient() {
 		return false
 	}
 
 	ready := s.Condition(conditionReady, generation)
-	if old := meta.FindStatusCondition(*conditions, conditionReconciling); old != nil && s.kind == KindRecoverable &&
-		old.Reason == ready.Reason && old.ObservedGeneration == ready.ObservedGeneration &&
-		equalButForNumbers(old.Message, ready.Message) {
-		ready.Message = old.Message
+	var timeNote string
+	if s.kind == KindRecoverable {
+		ready.Message, timeNote = steadyMessage(meta.FindStatusCondition(*conditions, conditionReconciling), ready)
 	}
 
 	changed := meta.SetStatusCondition(conditions, ready)
@@ -61,7 +76,7 @@ func (s Status) SetConditions(conditions *[]metav1.Condition, observed *int64, g
 			return
 		}
 		c := ready
-		c.Type, c.Status = conditionType, metav1.ConditionTrue
+		c.Type, c.Status, c.Message = conditionType, metav1.ConditionTrue, ready.Message+timeNote
 		changed = meta.SetStatusCondition(conditions, c) || changed
 	}
 	setOrRemove(conditionReconciling, s.kind == KindIncomplete || s.kind == KindRecoverable)
@@ -75,11 +90,43 @@ func (s Status) SetConditions(conditions *[]metav1.Condition, observed *int64, g
 
 // isTransient reports whether s failed only in ways that say nothing of the object.
 func (s Status) isTransient() bool {
-	onlyRecoverables := s.kind == KindRecoverable
+	transient := s.kind == KindRecoverable
 	s.eachStep(func(step Status) {
-		onlyRecoverables = onlyRecoverables && (step.cause == nil || step.kind == KindRecoverable)
+		if step.cause != nil && (step.kind != KindRecoverable || severityOfError(step.cause, isCanceled) == severitySerious) {
+			transient = false
+		}
 	})
-	return onlyRecoverables && s.severity(isCanceled) != severitySerious
+	return transient
+}
+
+// steadyMessage chooses between the message of a Recoverable's condition and that
+// of the stored Reconciling condition, which may be nil. It returns the message,
+// and the note of when that was written.
+func steadyMessage(stored *metav1.Condition, latest metav1.Condition) (message, timeNote string) {
+	now := latest.LastTransitionTime.UTC()
+	timeNote = now.Format(timeNoteLayout)
+	message = fit(latest.Message, maxConditionMessage-len(timeNote))
+	if stored == nil || stored.Reason != latest.Reason || stored.ObservedGeneration != latest.ObservedGeneration {
+		return message, timeNote
+	}
+
+	old, writtenAt := cutTimeNote(stored.Message)
+	// A time far ahead came from a clock that was wrong, and must not keep the message.
+	recent := now.Sub(writtenAt).Abs() < messageSteadyFor
+	if old == message || recent && equalButForNumbers(old, message) {
+		return old, stored.Message[len(old):]
+	}
+	return message, timeNote
+}
+
+// cutTimeNote returns all of message, and the zero time, if it ends in no such note.
+func cutTimeNote(message string) (text string, writtenAt time.Time) {
+	end := max(0, len(message)-len(timeNoteLayout))
+	writtenAt, err := time.Parse(timeNoteLayout, message[end:])
+	if err != nil {
+		return message, time.Time{}
+	}
+	return message[:end], writtenAt
 }
 
 // equalButForNumbers compares word by word, and takes any two words that hold a

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
@@ -59,9 +61,14 @@ func TestConditionAlwaysPassesValidation(t *testing.T) {
 	}
 }
 
+func withoutTime(message string) string {
+	text, _, _ := strings.Cut(message, " (as of ")
+	return text
+}
+
 func summarize(conditions []metav1.Condition) (summary []string) {
 	for _, c := range conditions {
-		summary = append(summary, fmt.Sprintf("%s=%s %s %s", c.Type, c.Status, c.Reason, c.Message))
+		summary = append(summary, fmt.Sprintf("%s=%s %s %s", c.Type, c.Status, c.Reason, withoutTime(c.Message)))
 	}
 	return summary
 }
@@ -111,10 +118,12 @@ func TestATransientFailureWritesNoStatus(t *testing.T) {
 		transient bool
 	}{
 		{"a Conflict", conflict, true},
-		{"a Quiet Recoverable", quiet, true},
+		{"a Quiet Recoverable", quiet, false},
+		{"a Quiet Conflict", conflict.Quiet(), true},
+		{"a terminating namespace", update.FromError(errTerminating()), true},
 		{"a cancellation", update.FromError(&url.Error{Err: context.Canceled}), true},
-		{"several, with a Success", update.Join(conflict, update.Success("made"), quiet), true},
-		{"a Quiet join of Recoverables", update.Join(update.Recoverable(errBoom), conflict).Quiet(), true},
+		{"several, with a Success", update.Join(conflict, update.Success("made"), conflict), true},
+		{"a Quiet join of Recoverables", update.Join(update.Recoverable(errBoom), conflict).Quiet(), false},
 		{"a timeout", update.FromError(context.DeadlineExceeded), false},
 		{"an apply's ownership Conflict", update.FromError(errOwnership), false},
 		{"a Conflict with another error", update.FromError(errors.Join(errConflict, errBoom)), false},
@@ -158,7 +167,65 @@ func TestARecoverablesChangingNumbersWriteNoStatus(t *testing.T) {
 			recoverable(first).SetConditions(&conditions, nil, 1)
 
 			assert.Equal(t, tt.want != first, tt.status.SetConditions(&conditions, nil, tt.generation))
-			assert.Equal(t, []string{tt.want, tt.want}, []string{conditions[0].Message, conditions[1].Message})
+			assert.Equal(t, []string{tt.want, tt.want}, []string{conditions[0].Message, withoutTime(conditions[1].Message)})
+		})
+	}
+}
+
+func TestARecoverablesMessageIsSteadyForFiveMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var conditions []metav1.Condition
+		answered := func(code int) bool {
+			return update.Recoverable(fmt.Errorf("answered %d", code)).SetConditions(&conditions, nil, 1)
+		}
+		began := time.Now()
+		require.True(t, answered(503))
+
+		time.Sleep(5*time.Minute - time.Second)
+		require.False(t, answered(401))
+		time.Sleep(time.Second)
+		require.True(t, answered(401))
+		assert.Equal(t, "answered 401", conditions[0].Message)
+		assert.Equal(t, "answered 401 (as of 2000-01-01T00:05:00Z)", conditions[1].Message)
+		assert.False(t, answered(500), "the five minutes begin again")
+
+		time.Sleep(time.Hour)
+		assert.False(t, answered(401), "the same text is not written again")
+		for _, c := range conditions {
+			assert.True(t, c.LastTransitionTime.Time.Equal(began), c.Type)
+		}
+	})
+}
+
+func TestAStoredMessageWithNoUsableTimeGivesWayOnlyToNewText(t *testing.T) {
+	for _, stored := range []string{"answered 503", "answered 503 (as of 2999-01-01T00:00:00Z)"} {
+		var conditions []metav1.Condition
+		update.Recoverable(errors.New("answered 503")).SetConditions(&conditions, nil, 1)
+		conditions[1].Message = stored
+
+		assert.False(t, update.Recoverable(errors.New("answered 503")).SetConditions(&conditions, nil, 1))
+		assert.True(t, update.Recoverable(errors.New("answered 401")).SetConditions(&conditions, nil, 1))
+	}
+}
+
+func TestTheLongestMessageLeavesRoomForItsTime(t *testing.T) {
+	var conditions []metav1.Condition
+	long := update.Recoverable(errors.New(strings.Repeat("世", 20_000)))
+
+	require.True(t, long.SetConditions(&conditions, nil, 1))
+	assert.Empty(t, validation.ValidateConditions(conditions, field.NewPath("conditions")))
+	assert.False(t, long.SetConditions(&conditions, nil, 1))
+}
+
+func TestTheMessageOfAFatalOrAnIncompleteIsAlwaysTheLatest(t *testing.T) {
+	for _, fail := range []func(error) update.Status{update.Fatal, update.Incomplete} {
+		synctest.Test(t, func(t *testing.T) {
+			var conditions []metav1.Condition
+			fail(errors.New("port 8080")).SetConditions(&conditions, nil, 1)
+			time.Sleep(30 * time.Second)
+
+			require.True(t, fail(errors.New("port 9090")).SetConditions(&conditions, nil, 1))
+			assert.Equal(t, []string{"port 9090", "port 9090"}, []string{conditions[0].Message, conditions[1].Message})
 		})
 	}
 }

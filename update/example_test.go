@@ -132,19 +132,23 @@ type App struct {
 func ExampleStatus_SetConditions() {
 	app := &App{} // your own copy of the cached object
 	app.Generation = 1
-	writeStatus := func(app *App) error {
+	writeStatus := func(_ context.Context, app *App) error {
 		for _, c := range app.Status.Conditions {
 			fmt.Printf("  write %s=%s %s\n", c.Type, c.Status, c.Reason)
 		}
 		return nil
 	}
 
-	finish := func(status update.Status) update.Status {
-		if status.SetConditions(&app.Status.Conditions, &app.Status.ObservedGeneration, app.Generation) {
-			err := writeStatus(app)
+	finish := func(ctx context.Context, status update.Status) update.Status {
+		stopping := errors.Is(ctx.Err(), context.Canceled)
+		if !stopping && status.SetConditions(&app.Status.Conditions, &app.Status.ObservedGeneration, app.Generation) {
+			// The sync may have used up its deadline, and must still be able to say so.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+			defer cancel()
+			err := writeStatus(ctx, app)
 			written := update.FromError(err)
 			if apierrors.IsNotFound(err) {
-				written = written.Quiet() // deleted during the sync
+				written = written.Quiet() // Deleted meanwhile; if it lasts, it is reported.
 			}
 			status = update.Join(status, written)
 		}
@@ -154,11 +158,11 @@ func ExampleStatus_SetConditions() {
 	for _, status := range []update.Status{
 		update.Incomplete(errors.New("1 of 3 replicas is ready")).WithReason("RollingOut").Quiet(),
 		update.Noop(""),
-		update.Recoverable(errors.New("the database is busy")).Quiet(),
+		update.FromError(apierrors.NewConflict(corev1.Resource("services"), "web", errors.New("stale"))),
 		update.Fatal(errors.New("port 0 is invalid")).WithReason("InvalidSpec"),
 	} {
 		fmt.Println(status)
-		finish(status)
+		finish(context.Background(), status)
 	}
 	// Output:
 	// Incomplete: 1 of 3 replicas is ready
@@ -166,7 +170,7 @@ func ExampleStatus_SetConditions() {
 	//   write Reconciling=True RollingOut
 	// Noop
 	//   write Ready=True Synced
-	// Recoverable: the database is busy
+	// Recoverable: Operation cannot be fulfilled on services "web": stale
 	// Fatal: port 0 is invalid
 	//   write Ready=False InvalidSpec
 	//   write Stalled=True InvalidSpec

@@ -2,19 +2,25 @@ package update
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/utils/clock"
+
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 )
 
 const (
 	// A key that is this late for its retry will not come back: its object was
 	// deleted unseen, or the queue was replaced.
 	abandonedAfter = 24 * time.Hour
-	sweepInterval  = time.Hour
+
+	// A Fatal has no retry to be late for, and stands until someone edits the object.
+	// If it names that object, the object existed, and its deletion will cause a sync.
+	fatalKeptFor = 7 * 24 * time.Hour
+
+	sweepInterval = time.Hour
 )
 
 // Failure describes a key whose latest sync failed.
@@ -30,8 +36,10 @@ type Failure[K comparable] struct {
 }
 
 // Failing returns the keys whose latest sync failed, the longest failing
-// first. A key leaves the list on Success or Noop, or when it has not been
-// synced for 24 hours past its next retry. The Policy keeps nothing else.
+// first. A key is removed from the list when a sync succeeds, or when it has not
+// been synced for 24 hours past its next retry. A Fatal that names its object
+// with [Status.For] stays for a week without a sync. The Policy remembers no
+// other keys.
 func (p *Policy[K]) Failing() []Failure[K] { return p.history.list() }
 
 // history holds the streak of each failing key. It has no goroutine, so calls
@@ -40,7 +48,7 @@ type history[K comparable] struct {
 	clock clock.PassiveClock
 
 	mu           sync.Mutex
-	streaks      map[K]*streak
+	streaks      shrinkmap.Map[K, *streak]
 	streaksBegun uint64
 	sweptAt      time.Time
 }
@@ -51,14 +59,11 @@ func (h *history[K]) add(key K, a attempt, opts *Options) decision {
 	now := h.clock.Now()
 	h.sweepIfDue(now)
 
-	s := h.streaks[key]
+	s := h.streaks.Get(key)
 	if s == nil || s.abandoned(now) {
-		if h.streaks == nil {
-			h.streaks = map[K]*streak{}
-		}
 		h.streaksBegun++
 		s = &streak{since: now, order: h.streaksBegun, editedAt: now}
-		h.streaks[key] = s
+		h.streaks.Set(key, s)
 	}
 	return s.add(a, now, opts)
 }
@@ -66,14 +71,8 @@ func (h *history[K]) add(key K, a attempt, opts *Options) decision {
 func (h *history[K]) forget(key K) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.streaks == nil {
-		return
-	}
-	delete(h.streaks, key)
+	h.streaks.Delete(key)
 	h.sweepIfDue(h.clock.Now())
-	if len(h.streaks) == 0 {
-		h.streaks = nil // an emptied map keeps its memory
-	}
 }
 
 func (h *history[K]) sweepIfDue(now time.Time) {
@@ -84,7 +83,11 @@ func (h *history[K]) sweepIfDue(now time.Time) {
 
 func (h *history[K]) sweep(now time.Time) {
 	h.sweptAt = now
-	maps.DeleteFunc(h.streaks, func(_ K, s *streak) bool { return s.abandoned(now) })
+	for key, s := range h.streaks.All() {
+		if s.abandoned(now) {
+			h.streaks.Delete(key)
+		}
+	}
 }
 
 // list sorts outside the lock, which every sync needs.
@@ -109,8 +112,8 @@ func (h *history[K]) snapshot() []orderedFailure[K] {
 	defer h.mu.Unlock()
 	h.sweep(h.clock.Now())
 
-	failures := make([]orderedFailure[K], 0, len(h.streaks))
-	for key, s := range h.streaks {
+	failures := make([]orderedFailure[K], 0, h.streaks.Len())
+	for key, s := range h.streaks.All() {
 		failures = append(failures, orderedFailure[K]{order: s.order, Failure: Failure[K]{
 			Key: key, Kind: s.latest.kind, Reason: s.latest.reason, Message: s.latest.message,
 			Attempts: s.attempts, Since: s.since,

@@ -37,6 +37,20 @@ func TestAKeyIsDroppedADayAfterItsRetry(t *testing.T) {
 	assert.Empty(t, f.Failing())
 }
 
+func TestAFatalThatNamesItsObjectStaysForAWeek(t *testing.T) {
+	f := newFixture(t, update.Options{})
+	f.apply(update.Fatal(errBoom).For(web))
+	f.Apply(f.ctx, new(queueCalls), "unnamed", update.Fatal(errBoom))
+
+	f.clock.Step(25 * time.Hour)
+	require.Len(t, f.Failing(), 1)
+	assert.Equal(t, key, f.Failing()[0].Key)
+	f.clock.Step(7*24*time.Hour - 25*time.Hour - time.Second)
+	assert.Len(t, f.Failing(), 1)
+	f.clock.Step(time.Second)
+	assert.Empty(t, f.Failing())
+}
+
 func TestRecoveredKeysLeaveNoState(t *testing.T) {
 	p, q, ctx := newPolicy(t, update.Options{}), newQueue(t), testkit.Silent(t.Context())
 	q.ShutDown() // the rate limiter still counts, and no timer holds memory
@@ -53,6 +67,22 @@ func TestRecoveredKeysLeaveNoState(t *testing.T) {
 	}
 	assert.Less(t, testkit.Heap()-before, failing/8)
 	assert.Empty(t, p.Failing())
+}
+
+func TestAnOutageLeavesNoMemoryBesideAKeyThatStillFails(t *testing.T) {
+	const keys = 20_000
+	p, ctx := newPolicy(t, update.Options{}), testkit.Silent(t.Context())
+	p.Apply(ctx, new(queueCalls), key, update.Fatal(errBoom))
+	before := testkit.Heap()
+
+	for _, s := range []update.Status{update.Recoverable(errBoom), update.Noop("")} {
+		for i := range keys {
+			p.Apply(ctx, new(queueCalls), testkit.Name(i), s)
+		}
+	}
+
+	assert.Less(t, testkit.Heap()-before, int64(10*keys), "a map's empty slots take over 24 bytes each")
+	assert.Len(t, p.Failing(), 1)
 }
 
 func TestLongErrorsAreNotKept(t *testing.T) {

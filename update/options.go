@@ -59,7 +59,7 @@ type Outcome struct {
 	// Duration is how long the sync took. Only [Policy.Run] sets it.
 	Duration time.Duration
 	// Quiet says that the sync failed, and that each of its failures was routine
-	// or marked with [Status.Quiet].
+	// or marked with [Status.Quiet], within the limits that [Policy] gives.
 	Quiet bool
 	// Reported says that the sync failed, and that the failure was due for a
 	// Warning and a log line. It is false for a quiet failure and for a repeat.

@@ -12,9 +12,12 @@ import (
 //
 //	AddAfterInLane(key K, d time.Duration)            // for a failure's delay, in its first minute
 //	AddRateLimitedAfter(key K, atLeast time.Duration) // for a Recoverable with a Retry-After
+//	NoteResult(key K, kind, message string, failing bool)
 //
 // Without the first it calls AddAfter. Without the second it calls
-// AddRateLimited once the time has passed, from another goroutine.
+// AddRateLimited once the time has passed, from another goroutine. The third is
+// told of every Status, after the other calls; failing is true for every failure
+// but a quiet Incomplete.
 type Requeuer[K comparable] interface {
 	AddAfter(K, time.Duration)
 	AddRateLimited(K)
@@ -27,6 +30,10 @@ type laneKeeper[K comparable] interface {
 
 type flooredRateLimiter[K comparable] interface {
 	AddRateLimitedAfter(key K, atLeast time.Duration)
+}
+
+type resultNoter[K comparable] interface {
+	NoteResult(key K, kind, message string, failing bool)
 }
 
 // Policy acts on the Status of each sync: it schedules the next attempt,
@@ -42,13 +49,15 @@ type flooredRateLimiter[K comparable] interface {
 // A failure marked with [Status.Quiet] is retried without a report, and so are
 // three routine ones: the first three Conflicts in a row over a stale version, a
 // write to a terminating namespace, and an error caused by the cancellation of
-// the context that the Policy is given.
+// the context that the Policy is given. But once a key's syncs have ended in
+// Recoverables for five minutes, only the cancellation stays quiet.
 type Policy[K comparable] struct {
-	opts         Options
-	created      time.Time
-	history      history[K]
-	workers      workerSet[K]
-	noObjectHint sync.Once
+	opts    Options
+	created time.Time
+	history history[K]
+	workers workerSet[K]
+
+	noObjectHint, noTimeoutHint sync.Once
 }
 
 // NewPolicy returns a Policy for a queue with keys of type K, or an error that
@@ -114,6 +123,9 @@ func (p *Policy[K]) apply(ctx context.Context, q Requeuer[K], key K, r *syncResu
 		} else {
 			q.AddAfter(key, d.delay)
 		}
+	}
+	if noter, ok := q.(resultNoter[K]); ok {
+		noter.NoteResult(key, r.kind.String(), r.Message(), r.cause != nil && (r.kind != KindIncomplete || !d.quiet))
 	}
 	p.report(ctx, key, r, &d)
 }

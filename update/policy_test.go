@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,9 +66,14 @@ func TestEachKindHasItsEffects(t *testing.T) {
 	}
 }
 
+func errTerminating() error {
+	err := apierrors.NewForbidden(deployments, "web", errBoom)
+	err.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause}}
+	return err
+}
+
 func TestQuietFailures(t *testing.T) {
-	terminating := apierrors.NewForbidden(deployments, "web", errBoom)
-	terminating.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause}}
+	terminating := errTerminating()
 	signal := errors.New("interrupt signal received")
 	tests := []struct {
 		name           string
@@ -126,6 +133,85 @@ func TestAQuietFailureIsRetriedAsItsKindSaysAndLoggedAtLevelTwo(t *testing.T) {
 		f.apply(loud.For(web))
 		assert.Len(t, f.events.Events(), 1, "the quiet ones have used up no report")
 	}
+}
+
+func TestARecoverableIsQuietForFiveMinutesAtMost(t *testing.T) {
+	quiet, waiting := update.Recoverable(errBoom).Quiet(), update.Incomplete(errBoom).Quiet()
+	tests := []struct {
+		name     string
+		statuses []update.Status // one a minute, over and over
+		want     int             // the minute of the first Warning, or -1
+	}{
+		{"a Quiet Recoverable", []update.Status{quiet}, 5},
+		{"one with a delay of its own", []update.Status{quiet.After(time.Minute)}, 5},
+		{"one beside a Quiet wait", []update.Status{update.Join(quiet, waiting)}, 5},
+		{"one between Conflicts", []update.Status{quiet, update.FromError(errConflict)}, 5},
+		{"one whose object is edited", []update.Status{quiet, quiet, quiet, quiet.For(edited(1)), quiet.For(edited(2))}, 5},
+		{"a terminating namespace", []update.Status{update.FromError(errTerminating())}, 5},
+		{"one that passes in time", []update.Status{quiet, quiet, quiet, quiet, quiet, update.Noop("")}, -1},
+		{"one now and then in a long wait", []update.Status{waiting, waiting, quiet}, -1},
+		{"a Quiet Incomplete", []update.Status{waiting}, -1},
+		{"a Quiet Fatal", []update.Status{update.Fatal(errBoom).Quiet()}, -1},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			f := newFixture(t, update.Options{})
+			for minute := range 60 {
+				f.apply(update.Join(tt.statuses[minute%len(tt.statuses)], update.Noop("").For(web)))
+				f.clock.Step(time.Minute)
+			}
+
+			assert.Equal(t, tt.want, slices.IndexFunc(f.outcomes, func(o update.Outcome) bool { return o.Reported }))
+			assert.Equal(t, tt.want >= 0, len(f.events.Events()) > 0)
+			assert.Equal(t, tt.want >= 0, len(f.log.Errors()) > 0)
+		})
+	}
+}
+
+func TestACancellationIsQuietHoweverLongTheKeyHasFailed(t *testing.T) {
+	f := newFixture(t, update.Options{})
+	f.apply(update.Recoverable(errBoom).Quiet())
+	f.clock.Step(time.Hour)
+	stopped, stop := context.WithCancel(f.ctx)
+	stop()
+
+	f.Apply(stopped, new(queueCalls), key, update.FromError(context.Canceled))
+
+	assert.Empty(t, f.log.Entries())
+}
+
+type notedCalls struct{ queueCalls }
+
+func (c *notedCalls) NoteResult(_, kind, message string, failing bool) {
+	c.queueCalls = append(c.queueCalls, fmt.Sprint("NoteResult ", kind, " ", message, " ", failing))
+}
+
+func TestTheQueueIsToldEachResultLast(t *testing.T) {
+	for _, tt := range []struct {
+		status update.Status
+		want   string
+	}{
+		{update.Noop("fine"), "Forget, NoteResult Noop fine false"},
+		{update.Success("made"), "Forget, NoteResult Success made false"},
+		{update.Fatal(errBoom).Quiet(), "Forget, NoteResult Fatal boom true"},
+		{update.Recoverable(errBoom).Quiet(), "AddRateLimited, NoteResult Recoverable boom true"},
+		{update.Incomplete(errBoom), "Forget, AddAfter 5s, NoteResult Incomplete boom true"},
+		{update.Incomplete(errBoom).Quiet(), "Forget, AddAfter 5s, NoteResult Incomplete boom false"},
+	} {
+		f, calls := newFixture(t, update.Options{}), notedCalls{}
+		f.Apply(f.ctx, &calls, key, tt.status)
+		assert.Equal(t, tt.want, strings.Join(calls.queueCalls, ", "))
+	}
+}
+
+func TestANilErrorIsNotLoggedAsNothingToDo(t *testing.T) {
+	p, log := newPolicy(t, update.Options{}), testkit.NewLog(4)
+	p.Apply(log.In(t.Context()), new(queueCalls), key, update.FromError(nil))
+	p.Apply(log.In(t.Context()), new(queueCalls), key, update.Noop("up to date"))
+
+	require.Len(t, log.Entries(), 2)
+	assert.Equal(t, "Sync ended without an error", log.Entries()[0].Message)
+	assert.Equal(t, "Sync had nothing to do", log.Entries()[1].Message)
 }
 
 func TestTheFourthConflictInARowIsReported(t *testing.T) {

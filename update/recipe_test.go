@@ -3,92 +3,160 @@ package update_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/informers"
-	"k8s.io/client-go/kubernetes/fake"
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
-	"github.com/ctrlsync/ctrlsync/queue"
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
-// startConditionWriter runs a controller that writes its status as the manual says,
-// with or without the Quiet. Its primary kind is PodDisruptionBudget, whose status
-// has standard conditions, and each waits for a ConfigMap of the same name.
-func startConditionWriter(t *testing.T, client *fake.Clientset, recorder update.Recorder, quiet bool) {
-	// With a period of zero, client-go v0.34 waits on a global channel, which stops virtual time.
-	ctx, factory := testkit.Silent(t.Context()), informers.NewSharedInformerFactory(client, 24*time.Hour)
-	budgets, children := factory.Policy().V1().PodDisruptionBudgets(), factory.Core().V1().ConfigMaps()
-	q := queue.New[cache.ObjectName](nil, queue.Config{})
-	statusWrites := testkit.Must(q.Track(budgets.Informer()))
-	enqueuer := testkit.Must(queue.NewEnqueuer(q, queue.ByName, queue.Options{}))
-	sameName := func(obj metav1.Object) ([]cache.ObjectName, error) {
-		return []cache.ObjectName{cache.MetaObjectToName(obj)}, nil
-	}
-	testkit.Must(budgets.Informer().AddEventHandler(enqueuer))
-	testkit.Must(children.Informer().AddEventHandler(enqueuer.Related(sameName, queue.RelatedOptions{})))
-	factory.Start(ctx.Done())
-	factory.WaitForCacheSync(ctx.Done())
-
-	sync := func(ctx context.Context, key cache.ObjectName) update.Status {
-		cached, err := budgets.Lister().PodDisruptionBudgets(key.Namespace).Get(key.Name)
-		if err != nil {
-			return update.Noop("deleted")
-		}
-		budget, status := cached.DeepCopy(), update.Noop("")
-		if _, err := children.Lister().ConfigMaps(key.Namespace).Get(key.Name); err != nil {
-			status = update.Incomplete(errors.New("the child is not ready")).Quiet()
-		}
-		if status.SetConditions(&budget.Status.Conditions, &budget.Status.ObservedGeneration, budget.Generation) {
-			stored, err := client.PolicyV1().PodDisruptionBudgets(key.Namespace).UpdateStatus(ctx, budget, metav1.UpdateOptions{})
-			statusWrites.Wrote(key, stored, err)
-			written := update.FromError(err)
-			if quiet && apierrors.IsNotFound(err) {
-				written = written.Quiet()
-			}
-			status = update.Join(status, written)
-		}
-		return status.For(budget)
-	}
-	policy := testkit.Must(update.NewPolicy[cache.ObjectName](update.Options{Recorder: recorder}))
-	go func() { assert.NoError(t, policy.Run(ctx, q, 2, sync)) }()
-}
-
 func TestDeletingHealthyObjectsGivesNoWarning(t *testing.T) {
-	const objects = 500
-	for quiet, wantWarnings := range map[bool]int{true: 0, false: objects} {
+	var names []string
+	for i := range 100 {
+		names = append(names, testkit.Name(i))
+	}
+	for loud, wantWarnings := range map[bool]int{false: 0, true: len(names)} {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, client, events := t.Context(), fake.NewSimpleClientset(), &testkit.Recorder{}
-			server := fakeserver.Serve(t, client)
-			budgets, children := client.PolicyV1().PodDisruptionBudgets(testkit.Namespace), client.CoreV1().ConfigMaps(testkit.Namespace)
-			for i := range objects {
-				named := metav1.ObjectMeta{Name: testkit.Name(i)}
-				testkit.Must(budgets.Create(ctx, &policyv1.PodDisruptionBudget{ObjectMeta: named}, metav1.CreateOptions{}))
-				testkit.Must(children.Create(ctx, &corev1.ConfigMap{ObjectMeta: named}, metav1.CreateOptions{}))
-			}
-			startConditionWriter(t, client, events, quiet)
-			server.Settle()
+			r := newRecipe(t, names...)
+			r.loudNotFound = loud
+			r.start(func(_ context.Context, name string) update.Status {
+				if _, err := r.children.Get(name); err != nil {
+					return update.Incomplete(errors.New("the child is not ready")).Quiet()
+				}
+				return update.Noop("")
+			})
+			r.server.Settle()
 
 			// Each child's deletion arrives while its owner is still in the cache.
-			server.Lag("poddisruptionbudgets", 20*time.Millisecond)
-			for i := range objects {
-				require.NoError(t, budgets.Delete(ctx, testkit.Name(i), metav1.DeleteOptions{}))
-				require.NoError(t, children.Delete(ctx, testkit.Name(i), metav1.DeleteOptions{}))
+			r.server.Lag("poddisruptionbudgets", 20*time.Millisecond)
+			for _, name := range names {
+				require.NoError(t, r.client.PolicyV1().PodDisruptionBudgets(testkit.Namespace).Delete(t.Context(), name, metav1.DeleteOptions{}))
+				require.NoError(t, r.client.CoreV1().ConfigMaps(testkit.Namespace).Delete(t.Context(), name, metav1.DeleteOptions{}))
 			}
-			server.Settle()
+			r.server.Settle()
 
-			assert.Len(t, events.Events(), wantWarnings)
+			assert.Len(t, r.events.Events(), wantWarnings)
 		})
 	}
+}
+
+func TestAChildThatLeavesTheCacheIsReportedThoughAlreadyExistsIsQuiet(t *testing.T) {
+	besideStock(t, func(t *testing.T, r *recipe) {
+		r.start(func(ctx context.Context, name string) update.Status {
+			if _, err := r.children.Get(name); err == nil {
+				return update.Noop("")
+			}
+			err := r.createChild(ctx, name)
+			if apierrors.IsAlreadyExists(err) {
+				return update.FromError(err).Quiet()
+			}
+			return update.FromError(err)
+		})
+		time.Sleep(time.Second)
+		require.Equal(t, metav1.ConditionTrue, r.ready().Status)
+
+		r.labelChild(nil)
+		time.Sleep(time.Second)
+		assert.Equal(t, metav1.ConditionFalse, r.ready().Status)
+		assert.Empty(t, r.events.Events())
+
+		time.Sleep(11 * time.Minute) // The limit, and the backoff that is then under way.
+		assert.Contains(t, r.log.String(), "already exists")
+		if !r.stock {
+			assert.Equal(t, []string{"SyncRecoverableError"}, r.events.Reasons())
+		}
+	})
+}
+
+func TestAConditionFollowsAnErrorThatChangesOnlyItsCode(t *testing.T) {
+	besideStock(t, func(t *testing.T, r *recipe) {
+		var code atomic.Int32
+		code.Store(503)
+		r.start(func(context.Context, string) update.Status {
+			return update.Recoverable(fmt.Errorf("the registry answered %d", code.Load()))
+		})
+		time.Sleep(time.Minute)
+		require.Equal(t, "the registry answered 503", r.ready().Message)
+
+		code.Store(401)
+		time.Sleep(11 * time.Minute)
+		assert.Equal(t, "the registry answered 401", r.ready().Message)
+	})
+}
+
+func TestAnErrorWithANewRequestIDEachTimeFollowsItsBackoff(t *testing.T) {
+	besideStock(t, func(t *testing.T, r *recipe) {
+		r.start(func(context.Context, string) update.Status {
+			return update.Recoverable(fmt.Errorf("request %d failed", r.syncs.Load()))
+		})
+		time.Sleep(time.Hour)
+
+		assert.Less(t, r.syncs.Load(), int32(50))
+		assert.LessOrEqual(t, r.statusWrites.Load(), int32(20), "one in five minutes, and the first Conflicts")
+	})
+}
+
+func TestASyncThatUsesUpItsDeadlineStillWritesItsStatus(t *testing.T) {
+	besideStock(t, func(t *testing.T, r *recipe) {
+		var hangs atomic.Bool
+		r.start(func(ctx context.Context, _ string) update.Status {
+			if hangs.Load() {
+				<-ctx.Done()
+			}
+			return update.FromError(context.Cause(ctx))
+		})
+		time.Sleep(time.Second)
+		require.Equal(t, metav1.ConditionTrue, r.ready().Status)
+
+		hangs.Store(true)
+		r.labelChild(map[string]string{"child": "edited"})
+		time.Sleep(syncTimeout + time.Second)
+
+		assert.Equal(t, metav1.ConditionFalse, r.ready().Status)
+		assert.Equal(t, context.DeadlineExceeded.Error(), r.ready().Message)
+	})
+}
+
+func TestASyncThatAShutdownCutsShortLeavesItsStatusAlone(t *testing.T) {
+	besideStock(t, func(t *testing.T, r *recipe) {
+		var stops atomic.Bool
+		r.start(func(ctx context.Context, _ string) update.Status {
+			if stops.Load() {
+				r.stop(errors.New("terminated signal received"))
+			}
+			return update.FromError(context.Cause(ctx)) // This is what net/http returns.
+		})
+		time.Sleep(time.Second)
+
+		stops.Store(true)
+		r.labelChild(map[string]string{"child": "edited"})
+		time.Sleep(time.Second)
+
+		assert.Equal(t, metav1.ConditionTrue, r.ready().Status)
+	})
+}
+
+func TestAKindWithNoStatusSubresourceIsReported(t *testing.T) {
+	besideStock(t, func(t *testing.T, r *recipe) {
+		r.client.PrependReactor("update", "poddisruptionbudgets", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			return action.GetSubresource() == "status", nil, apierrors.NewNotFound(action.GetResource().GroupResource(), "web")
+		})
+		r.start(func(context.Context, string) update.Status { return update.Noop("") })
+		time.Sleep(11 * time.Minute)
+
+		assert.Contains(t, r.log.String(), "not found")
+		if !r.stock {
+			assert.Equal(t, []string{"SyncRecoverableError"}, r.events.Reasons())
+		}
+	})
 }

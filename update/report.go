@@ -14,7 +14,7 @@ func (p *Policy[K]) report(ctx context.Context, key K, r *syncResult, d *decisio
 	case KindNoop:
 		// Asking first keeps the arguments from being allocated.
 		if logger := logger.V(4); logger.Enabled() {
-			logger.Info("Sync had nothing to do", "key", key, "message", r.Message())
+			logNoop(logger, key, r.Message())
 		}
 	case KindSuccess:
 		p.reportSuccesses(logger, "Sync succeeded", key, r.successes())
@@ -45,6 +45,16 @@ func (p *Policy[K]) reportSuccesses(logger klog.Logger, line string, key K, succ
 				logger.Info("No Event was recorded because the Status has no object; name one with Status.For", "key", key)
 			})
 		}
+	}
+}
+
+// logNoop claims nothing for a Noop with no message. That is what a nil error
+// becomes, and a function that returns nil may well have made a change.
+func logNoop[K comparable](logger klog.Logger, key K, message string) {
+	if message == "" {
+		logger.Info("Sync ended without an error", "key", key)
+	} else {
+		logger.Info("Sync had nothing to do", "key", key, "message", message)
 	}
 }
 

@@ -105,7 +105,11 @@ func (s Status) WithReason(reason string) Status {
 
 // Quiet marks a failure as routine, such as a rollout in progress. It is retried
 // as its kind says, with no Event, and is logged at V(2). Quiet does nothing to
-// a Success or a Noop.
+// a Success or a Noop, and does not change what [Status.SetConditions] writes.
+//
+// An Incomplete or a Fatal stays quiet however long it lasts. A Recoverable does
+// not: once the key's syncs have ended in Recoverables for five minutes, it is
+// reported like any other.
 func (s Status) Quiet() Status {
 	s.quiet = s.cause != nil
 	return s

@@ -15,6 +15,10 @@ const (
 	// mean a bug, or a fight with another writer.
 	quietConflicts = 3
 
+	// A Recoverable is called routine on the guess that it will soon pass. One that
+	// has gone on for this long shows that the guess was wrong.
+	quietLimit = 5 * time.Minute
+
 	// For this long after its first failure or an edit, someone probably waits for
 	// a key, so its delays keep its lane. If they kept it for ever, the keys that
 	// poll would fill the urgent lane.
@@ -57,7 +61,11 @@ func newAttempt(ctx context.Context, r *syncResult) attempt {
 type streak struct {
 	since     time.Time // when the first failure ended
 	order     uint64    // sorts streaks that began at the same time
-	nextRetry time.Time
+	expiresAt time.Time // when the history gives up waiting for the key's next sync
+
+	// recoverableSince is when the current row of Recoverables began, or zero. A
+	// cancellation ends the row, since it says nothing of how long a fault has lasted.
+	recoverableSince time.Time
 
 	newest   subject   // the latest UID and generation that a failure has named
 	editedAt time.Time // when newest last changed, or else since
@@ -72,7 +80,7 @@ type streak struct {
 	conflicts int // in a row
 }
 
-func (s *streak) abandoned(now time.Time) bool { return now.Sub(s.nextRetry) >= abandonedAfter }
+func (s *streak) abandoned(now time.Time) bool { return !now.Before(s.expiresAt) }
 
 func (s *streak) add(a attempt, now time.Time, opts *Options) decision {
 	s.restartIfEdited(a.failure.subject, now)
@@ -80,6 +88,11 @@ func (s *streak) add(a attempt, now time.Time, opts *Options) decision {
 	s.attempts++
 	s.retries = countIf(a.failure.kind == KindRecoverable, s.retries)
 	s.conflicts = countIf(a.severity == severityConflict, s.conflicts)
+	if a.failure.kind != KindRecoverable || a.severity == severityHarmless {
+		s.recoverableSince = time.Time{}
+	} else if s.recoverableSince.IsZero() {
+		s.recoverableSince = now
+	}
 
 	d := decision{delay: a.wake.after, keepLane: now.Sub(s.editedAt) < keepsLaneFor, attempts: s.attempts}
 	if a.wake.poll {
@@ -90,12 +103,26 @@ func (s *streak) add(a attempt, now time.Time, opts *Options) decision {
 		d.rateLimit, d.retryAfter = true, a.retryAfter
 		d.backoff = max(a.retryAfter, doubled(backoffBase, s.retries-1, backoffLimit))
 	}
-	s.nextRetry = now.Add(cmp.Or(d.delay, d.backoff))
+	s.expiresAt = now.Add(cmp.Or(d.delay, d.backoff)).Add(abandonedAfter)
+	if weekLater := now.Add(fatalKeptFor); a.failure.kind == KindFatal && a.failure.subject.present && s.expiresAt.Before(weekLater) {
+		s.expiresAt = weekLater
+	}
 
-	d.quiet = a.severity == severityRoutine || a.severity == severityConflict && s.conflicts <= quietConflicts
+	d.quiet = s.isQuiet(a.severity, now)
 	d.report = !d.quiet && s.warnings.allow(a.failure, now, opts.RepeatAfter)
 	d.successes = s.newSuccesses(a.successes)
 	return d
+}
+
+// isQuiet says whether the latest failure, which has been counted, goes unreported.
+func (s *streak) isQuiet(latest severity, now time.Time) bool {
+	switch {
+	case latest == severityHarmless:
+		return true
+	case latest == severitySerious, s.conflicts > quietConflicts:
+		return false
+	}
+	return now.Sub(s.recoverableSince) < quietLimit
 }
 
 // restartIfEdited starts the delays again for a new UID or a higher generation.
