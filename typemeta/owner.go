@@ -15,6 +15,8 @@ import (
 
 // ControllerRef returns the reference that makes owner the controller of
 // another object, as [metav1.NewControllerRef] does. It never writes to owner.
+// The reference sets blockOwnerDeletion; see [Filler.SetController] for the
+// permission that this can need.
 func (f *Filler) ControllerRef(owner runtime.Object) (metav1.OwnerReference, error) {
 	ref, _, err := f.controllerRef(owner)
 	return ref, err
@@ -39,6 +41,11 @@ func (f *Filler) controllerRef(owner runtime.Object) (ref metav1.OwnerReference,
 // It refuses an owner in another namespace, whose child the garbage collector
 // would delete; a namespaced owner of a child with no namespace, which would
 // never be collected; and a second controller, which the API server would refuse.
+//
+// The reference sets blockOwnerDeletion. A cluster with the admission plugin
+// OwnerReferencesPermissionEnforcement, such as OpenShift, refuses such a child
+// unless the controller may update the owner's finalizers subresource, as in
+// "deployments/finalizers".
 func (f *Filler) SetController(owner runtime.Object, child metav1.Object) error {
 	ref, namespace, err := f.controllerRef(owner)
 	if err != nil {

@@ -44,6 +44,8 @@ const (
 	callTimeout = 10 * time.Second
 )
 
+var errStillListing = errors.New("it has not been listed since the controller started")
+
 type workloadCluster struct {
 	client     kubernetes.Interface
 	factory    *informer.Factory
@@ -70,7 +72,7 @@ func newController(management dynamic.Interface, workloads map[string]kubernetes
 		return nil, err
 	}
 	c := &controller{
-		policy: policy, queue: queue.New[string](nil, queue.Config{RetryRate: 10}),
+		policy: policy, queue: queue.New[string](nil, queue.Config{}),
 		tenantAPI: management.Resource(tenantMapping.Resource), workloads: map[string]workloadCluster{},
 	}
 	if err := c.watch(management, workloads); err != nil {
@@ -159,6 +161,10 @@ func (c *controller) sync(ctx context.Context, name string) update.Status {
 	}
 	tenant := obj.(*unstructured.Unstructured)
 	placed := c.place(ctx, tenant)
+	// Neither a start nor a shutdown says anything of a Tenant, so its status stays as it is.
+	if errors.Is(placed.Err(), errStillListing) || errors.Is(ctx.Err(), context.Canceled) {
+		return placed.For(tenant)
+	}
 	return update.Join(placed, c.writeStatus(ctx, tenant, placed)).For(tenant)
 }
 
@@ -177,10 +183,13 @@ func (c *controller) writeStatus(ctx context.Context, tenant *unstructured.Unstr
 	}
 	tenant = tenant.DeepCopy()
 	tenant.Object["status"] = content
+	// The sync may have used up its deadline, and must still be able to say so.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
 	written, err := c.tenantAPI.UpdateStatus(ctx, tenant, metav1.UpdateOptions{})
 	c.tenantWrites.Wrote(tenant.GetName(), written, err)
 	if apierrors.IsNotFound(err) {
-		return update.FromError(err).Quiet() // deleted during the sync
+		return update.FromError(err).Quiet() // Deleted meanwhile; if it lasts, it is reported.
 	}
 	return update.FromError(err)
 }
@@ -193,8 +202,7 @@ func (c *controller) place(ctx context.Context, tenant *unstructured.Unstructure
 	}
 	if err := cluster.factory.Check(); err != nil {
 		if time.Now().Before(c.patientUntil) {
-			// This leaves the conditions as they are, so a restart unreadies no Tenant.
-			return update.Recoverable(fmt.Errorf("cluster %s: %w", clusterName, err)).Quiet()
+			return update.Recoverable(fmt.Errorf("cluster %s: %w: %w", clusterName, errStillListing, err)).Quiet()
 		}
 		return update.Incomplete(fmt.Errorf("cluster %s: %w", clusterName, err)).WithReason("ClusterUnreachable")
 	}
@@ -211,7 +219,7 @@ func (c *controller) place(ctx context.Context, tenant *unstructured.Unstructure
 	namespace, err := cluster.client.CoreV1().Namespaces().Create(ctx, want, metav1.CreateOptions{})
 	cluster.writes.Wrote(tenant.GetName(), namespace, err)
 	if apierrors.IsAlreadyExists(err) {
-		return update.FromError(err).Quiet() // the cache will soon show it
+		return update.FromError(err).Quiet() // The cache should soon show it; if not, this is reported.
 	}
 	if err != nil {
 		return update.FromError(fmt.Errorf("cluster %s: %w", clusterName, err))

@@ -57,7 +57,7 @@ func newController(client kubernetes.Interface, recorder update.Recorder, window
 	if err != nil {
 		return nil, err
 	}
-	c.queue = queue.New[cache.ObjectName](nil, queue.Config{Name: "render", RetryRate: 10})
+	c.queue = queue.New[cache.ObjectName](nil, queue.Config{Name: "render"})
 	if err := c.watch(window); err != nil {
 		c.queue.ShutDown()
 		return nil, err
@@ -164,6 +164,7 @@ func (c *controller) writeChild(ctx context.Context, cm *corev1.ConfigMap, text 
 		ObjectMeta: metav1.ObjectMeta{Namespace: cm.Namespace, Name: cm.Name + "-rendered"},
 		Data:       map[string][]byte{"text": []byte(text)},
 	}
+	// On OpenShift the new reference needs permission to update configmaps/finalizers.
 	if err := c.kinds.SetController(cm, want); err != nil {
 		return update.FromError(err)
 	}
@@ -184,7 +185,7 @@ func (c *controller) writeChild(ctx context.Context, cm *corev1.ConfigMap, text 
 	}
 	c.secretWrites.Wrote(cache.MetaObjectToName(cm), child, err)
 	if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
-		return update.FromError(err).Quiet() // someone else's write, which the cache will soon show
+		return update.FromError(err).Quiet() // The cache should soon show why; if not, this is reported.
 	}
 	if err != nil {
 		return update.FromError(err)

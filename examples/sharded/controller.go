@@ -79,7 +79,7 @@ func runController(ctx context.Context, client kubernetes.Interface, namespace, 
 		secrets:          client.CoreV1().Secrets(namespace),
 		cachedSecrets:    corelisters.NewSecretLister(secrets.GetIndexer()).Secrets(namespace),
 	}
-	workQueue := queue.New[cache.ObjectName](nil, queue.Config{Name: "sharded", RetryRate: 10})
+	workQueue := queue.New[cache.ObjectName](nil, queue.Config{Name: "sharded"})
 	defer workQueue.ShutDown()
 	if err := c.watch(workQueue, configMaps, secrets, window); err != nil {
 		return err
@@ -191,6 +191,7 @@ func (c *controller) writeChild(ctx context.Context, key cache.ObjectName, cm *c
 	}
 	metav1.SetMetaDataLabel(&child.ObjectMeta, shardLabel, c.shard)
 	child.Data = map[string][]byte{"text": []byte(cm.Data["text"])}
+	// On OpenShift the new reference needs permission to update configmaps/finalizers.
 	err := c.kinds.SetController(cm, child)
 	if err != nil {
 		return update.FromError(err)

@@ -2,6 +2,7 @@ package manual_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/record"
@@ -29,7 +31,7 @@ func TestMain(m *testing.M) {
 type runFunc func(context.Context, kubernetes.Interface, record.EventRecorder) error
 
 func TestBothControllersDoTheJobAndOnlyOneIsQuiet(t *testing.T) {
-	eventsOf := func(run runFunc) (events int) {
+	eventsOf := func(run runFunc) (events []string) {
 		synctest.Test(t, func(t *testing.T) {
 			valid, invalid := testkit.Settled("valid"), testkit.Settled("invalid")
 			valid.Annotations = map[string]string{"port": "80"}
@@ -44,13 +46,44 @@ func TestBothControllersDoTheJobAndOnlyOneIsQuiet(t *testing.T) {
 			service, err := client.CoreV1().Services(valid.Namespace).Get(t.Context(), "valid", metav1.GetOptions{})
 			require.NoError(t, err)
 			assert.Equal(t, "Deployment", metav1.GetControllerOf(service).Kind)
-			events = len(recorder.Events)
+			for range len(recorder.Events) {
+				events = append(events, strings.Join(strings.Fields(<-recorder.Events)[:2], " "))
+			}
 		})
 		return events
 	}
 
-	assert.Greater(t, eventsOf(before.Run), 30)
-	assert.Equal(t, 3, eventsOf(after.Run))
+	stock, ours := eventsOf(before.Run), eventsOf(after.Run)
+	assert.Greater(t, len(stock), 30)
+	assert.Len(t, ours, 3)
+	assert.Equal(t, sets.New(stock...), sets.New(ours...), "the types and reasons of the Events")
+}
+
+func TestBothControllersWakeForASecretsDeletionAndNotForItsEdits(t *testing.T) {
+	for _, run := range []runFunc{before.Run, after.Run} {
+		synctest.Test(t, func(t *testing.T) {
+			app := testkit.Settled("web")
+			app.Annotations = map[string]string{"port": "80"}
+			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: app.Namespace, Name: app.Name}}
+			client, recorder, log := fake.NewSimpleClientset(app, secret), record.NewFakeRecorder(1000), testkit.NewLog(4)
+			fakeserver.Serve(t, client).Lag("*", time.Second)
+			go func() { assert.NoError(t, run(log.In(t.Context()), client, recorder)) }()
+			time.Sleep(6 * time.Minute)
+			// Each sync of the one records an Event, and each of the other logs its key.
+			syncs := func() int { return len(recorder.Events) + strings.Count(log.String(), `key="shop/web"`) }
+			atRest := syncs()
+			require.Positive(t, atRest)
+
+			secret.Labels = map[string]string{"edited": "true"}
+			testkit.Must(client.CoreV1().Secrets(app.Namespace).Update(t.Context(), secret, metav1.UpdateOptions{}))
+			time.Sleep(2 * time.Second)
+			assert.Equal(t, atRest, syncs())
+
+			require.NoError(t, client.CoreV1().Secrets(app.Namespace).Delete(t.Context(), app.Name, metav1.DeleteOptions{}))
+			time.Sleep(2 * time.Second)
+			assert.Greater(t, syncs(), atRest)
+		})
+	}
 }
 
 // runDisturbed edits three apps under faults. It returns the port of each

@@ -44,6 +44,9 @@ func (c Controller) Start(t testing.TB) {
 	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{Resync: c.Resync})
 	require.NoError(t, err)
 	t.Cleanup(factory.Shutdown)
+	if c.Enqueue.Settled == nil {
+		c.Enqueue.Settled = queue.Settled // The Deployments stand in for a custom resource.
+	}
 	enqueuer, err := queue.NewEnqueuer(c.Queue, queue.ByName, c.Enqueue)
 	require.NoError(t, err)
 	policy, err := update.NewPolicy[cache.ObjectName](c.Policy)

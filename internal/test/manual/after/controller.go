@@ -54,7 +54,7 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 		return err
 	}
 
-	workQueue := queue.New[cache.ObjectName](nil, queue.Config{Name: "apps", RetryRate: 10})
+	workQueue := queue.New[cache.ObjectName](nil, queue.Config{Name: "apps"})
 	defer workQueue.ShutDown()
 	enqueuer, err := queue.NewEnqueuer(workQueue, queue.ByName, queue.Options{Window: 5 * time.Minute})
 	if err != nil {
@@ -62,8 +62,11 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 	}
 	_, appsErr = apps.AddEventHandler(enqueuer)
 	_, servicesErr = services.AddEventHandler(enqueuer.Related(queue.Owner(primary), queue.RelatedOptions{}))
+	// A Secret has its app's name, and only its deletion matters.
+	toApp := enqueuer.Related(sameName, queue.RelatedOptions{})
+	_, secretsErr = secrets.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: toApp.OnDelete})
 	serviceWrites, err := workQueue.Track(services)
-	if err := errors.Join(appsErr, servicesErr, err); err != nil {
+	if err := errors.Join(appsErr, servicesErr, secretsErr, err); err != nil {
 		return err
 	}
 	c := &controller{
@@ -84,6 +87,10 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 	return policy.Run(ctx, workQueue, 4, c.syncHandler)
 }
 
+func sameName(obj metav1.Object) ([]cache.ObjectName, error) {
+	return []cache.ObjectName{cache.MetaObjectToName(obj)}, nil
+}
+
 func (c *controller) syncHandler(ctx context.Context, key cache.ObjectName) update.Status {
 	app, err := c.apps.Deployments(key.Namespace).Get(key.Name)
 	if apierrors.IsNotFound(err) {
@@ -92,7 +99,12 @@ func (c *controller) syncHandler(ctx context.Context, key cache.ObjectName) upda
 	if err != nil {
 		return update.FromError(err)
 	}
-	return c.sync(ctx, app).For(app)
+	// The Events keep the reasons that they always had.
+	status := c.sync(ctx, app).For(app)
+	if status.Err() != nil {
+		return status.WithReason("SyncFailed")
+	}
+	return status.WithReason("Synced")
 }
 
 func (c *controller) sync(ctx context.Context, app *appsv1.Deployment) update.Status {
@@ -122,13 +134,14 @@ func (s serviceWriter) Ensure(ctx context.Context, app *appsv1.Deployment, port 
 		return false, nil
 	}
 	want := expose.Service(app, port)
+	// On OpenShift the new reference needs permission to update deployments/finalizers.
 	if err := s.kinds.SetController(app, want); err != nil {
 		return false, err
 	}
 	service, err := s.kube.CoreV1().Services(app.Namespace).Create(ctx, want, metav1.CreateOptions{})
 	s.writes.Wrote(cache.MetaObjectToName(app), service, err)
 	if apierrors.IsAlreadyExists(err) {
-		return false, update.FromError(err).Quiet().Err() // the cache will soon show it
+		return false, update.FromError(err).Quiet().Err() // The cache should soon show it.
 	}
 	return err == nil, err
 }

@@ -59,7 +59,9 @@ func Run(ctx context.Context, kube kubernetes.Interface, recorder record.EventRe
 		},
 		DeleteFunc: c.enqueueOwner,
 	})
-	if err := errors.Join(appsErr, servicesErr); err != nil {
+	// A Secret has its app's name, and only its deletion matters.
+	_, secretsErr := generated.Core().V1().Secrets().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: c.enqueue})
+	if err := errors.Join(appsErr, servicesErr, secretsErr); err != nil {
 		return err
 	}
 

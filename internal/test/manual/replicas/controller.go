@@ -64,7 +64,7 @@ func Run(ctx context.Context, kube kubernetes.Interface, opts Options) error {
 		return err
 	}
 	defer factory.Shutdown()
-	q := queue.New[cache.ObjectName](nil, queue.Config{RetryRate: 10})
+	q := queue.New[cache.ObjectName](nil, queue.Config{})
 	defer q.ShutDown()
 	c := &controller{kube: kube, kinds: typemeta.New(scheme.Scheme)}
 	if err := c.watch(factory, q, opts); err != nil {
@@ -139,6 +139,7 @@ func (c *controller) sync(ctx context.Context, key cache.ObjectName) update.Stat
 
 func (c *controller) createPod(ctx context.Context, key cache.ObjectName, set *appsv1.ReplicaSet) update.Status {
 	want := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, GenerateName: set.Name + "-"}, Spec: set.Spec.Template.Spec}
+	// On OpenShift the new reference needs permission to update replicasets/finalizers.
 	if err := c.kinds.SetController(set, want); err != nil {
 		return update.FromError(err)
 	}
@@ -162,10 +163,16 @@ func (c *controller) writeStatus(ctx context.Context, key cache.ObjectName, set 
 	}
 	set = set.DeepCopy()
 	set.Status.Replicas = running
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return update.FromError(ctx.Err()) // The controller is stopping.
+	}
+	// The sync may have used up its deadline on the Pods.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
 	written, err := c.kube.AppsV1().ReplicaSets(set.Namespace).UpdateStatus(ctx, set, metav1.UpdateOptions{})
 	c.setWrites.Wrote(key, written, err)
 	if apierrors.IsNotFound(err) {
-		return update.Recoverable(err).Quiet() // The cache will soon show the deletion.
+		return update.Recoverable(err).Quiet() // Deleted meanwhile; if it lasts, it is reported.
 	}
 	return update.FromError(err)
 }
