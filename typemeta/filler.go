@@ -45,13 +45,6 @@ func (f *Filler) GVK(obj runtime.Object) (schema.GroupVersionKind, error) {
 // fills what it can, and writes nothing to an object that is already right.
 // Objects from a lister or a handler are shared: use [Filled] for those.
 func (f *Filler) Fill(obj runtime.Object) error {
-	// An informer calls this for every event, nearly always with a type of one kind.
-	if t, err := f.typeOf(obj); err == nil && len(t.kinds) == 1 && !t.isList {
-		if only, holder := &t.kinds[0], obj.GetObjectKind(); !only.isHeldBy(holder) {
-			only.writeTo(holder)
-		}
-		return nil
-	}
 	return f.eachWrong(obj, func(obj runtime.Object, k *kind) { k.writeTo(obj.GetObjectKind()) })
 }
 

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // ControllerRef returns the reference that makes owner the controller of
@@ -51,7 +53,7 @@ func (f *Filler) SetController(owner runtime.Object, child metav1.Object) error 
 	if err != nil {
 		return err
 	}
-	if isNil(child) {
+	if nilcheck.IsNil(child) {
 		return fmt.Errorf("typemeta: set controller of %T: the child is nil", child)
 	}
 	if err := checkController(ref, namespace, child); err != nil {

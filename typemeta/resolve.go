@@ -12,9 +12,12 @@ import (
 	metav1beta1 "k8s.io/apimachinery/pkg/apis/meta/v1beta1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
-// kind keeps both spellings, because converting between them allocates.
+// kind keeps both spellings, so that all the objects in a cache share one
+// apiVersion string. SetGroupVersionKind would allocate one for each.
 type kind struct {
 	gvk      schema.GroupVersionKind
 	typeMeta metav1.TypeMeta
@@ -71,14 +74,8 @@ func (t *goType) wanted(holder schema.ObjectKind) (*kind, error) {
 	return nil, fmt.Errorf("its type is registered as %s; set one of them on the object", strings.Join(names, " and "))
 }
 
-// isNil also sees a nil pointer inside an interface.
-func isNil[T any](obj T) bool {
-	v := reflect.ValueOf(obj)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
-}
-
 func (f *Filler) typeOf(obj runtime.Object) (*goType, error) {
-	if isNil(obj) {
+	if nilcheck.IsNil(obj) {
 		return nil, errors.New("the object is nil")
 	}
 	if t, ok := f.types.Load(reflect.TypeOf(obj)); ok {

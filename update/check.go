@@ -1,9 +1,8 @@
 package update
 
 import (
-	"cmp"
+	"container/list"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,8 +22,8 @@ func (p *Policy[K]) Check() error {
 		return nil
 	}
 	var hung []string
-	now := p.age()
-	for _, s := range runningSyncs(p.workers.list()) {
+	now := p.clock.Elapsed()
+	for _, s := range p.running.list() {
 		if took := now - s.startedAt; took/2 >= p.opts.SyncTimeout {
 			hung = append(hung, fmt.Sprintf("%v for %v", s.key, took.Round(time.Millisecond)))
 		}
@@ -35,75 +34,36 @@ func (p *Policy[K]) Check() error {
 	return nil
 }
 
-// age is the Policy's measure of time for syncs. Since costs half as much as Now.
-func (p *Policy[K]) age() time.Duration { return p.opts.Clock.Since(p.created) }
-
+// runningSync is a sync that one of Run's workers has begun.
 type runningSync[K comparable] struct {
 	key       K
-	startedAt time.Duration // the Policy's age; zero if neither Observe nor SyncTimeout needs it
+	pool      *workerPool[K]
+	startedAt time.Duration // on the Policy's clock
 }
 
-// worker shows what one of Run's workers is doing. Each has a lock of its own,
-// so that workers never wait for each other here.
-type worker[K comparable] struct {
-	mu      sync.Mutex
-	busy    bool
-	current runningSync[K]
+// runningSyncs holds the syncs in progress, of every call to Run.
+type runningSyncs[K comparable] struct {
+	mu    sync.Mutex
+	syncs list.List // of runningSync[K], the longest running first
 }
 
-func (w *worker[K]) begin(s runningSync[K]) {
-	w.mu.Lock()
-	w.busy, w.current = true, s
-	w.mu.Unlock()
-}
-
-func (w *worker[K]) end() {
-	w.mu.Lock()
-	w.busy = false
-	w.mu.Unlock()
-}
-
-// runningSyncs returns the longest running first.
-func runningSyncs[K comparable](workers []*worker[K]) []runningSync[K] {
-	var running []runningSync[K]
-	for _, w := range workers {
-		w.mu.Lock()
-		if w.busy {
-			running = append(running, w.current)
-		}
-		w.mu.Unlock()
+// add returns the function that removes s again.
+func (r *runningSyncs[K]) add(s runningSync[K]) (remove func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := r.syncs.PushBack(s)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.syncs.Remove(e)
 	}
-	slices.SortStableFunc(running, func(a, b runningSync[K]) int { return cmp.Compare(a.startedAt, b.startedAt) })
-	return running
 }
 
-// workerSet holds the workers of every call to Run that has not returned.
-type workerSet[K comparable] struct {
-	mu      sync.Mutex
-	workers []*worker[K]
-}
-
-func (s *workerSet[K]) add(n int) []*worker[K] {
-	added := make([]*worker[K], n)
-	for i := range added {
-		added[i] = &worker[K]{}
+func (r *runningSyncs[K]) list() (syncs []runningSync[K]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for e := r.syncs.Front(); e != nil; e = e.Next() {
+		syncs = append(syncs, e.Value.(runningSync[K]))
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.workers = append(s.workers, added...)
-	return added
-}
-
-// remove takes what add returned, which is still in one piece.
-func (s *workerSet[K]) remove(added []*worker[K]) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	first := slices.Index(s.workers, added[0])
-	s.workers = slices.Delete(s.workers, first, first+len(added))
-}
-
-func (s *workerSet[K]) list() []*worker[K] {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.workers)
+	return syncs
 }

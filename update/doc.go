@@ -21,7 +21,10 @@
 // A [Policy] acts on each Status. Choose the entry point that fits your
 // controller: [Policy.Run] runs the workers for you, [Policy.Apply] goes into a
 // worker loop that you already have, and [Policy.Result] ends a
-// controller-runtime Reconcile. A Policy reports changes, not retries: a key
-// that keeps failing in the same way gets one Warning and one log line, and
-// another each [Options.RepeatAfter], which is 30 minutes by default.
+// controller-runtime Reconcile. All three carry out what [Policy.Decide] says,
+// which you can also call yourself.
+//
+// A Policy reports changes, not retries: a key that keeps failing in the same way
+// gets one Warning and one log line, and another each [Options.RepeatAfter], which
+// is 30 minutes by default.
 package update

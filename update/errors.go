@@ -3,8 +3,11 @@ package update
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // statusError carries a failed Status through code that returns errors.
@@ -23,7 +26,7 @@ func FromError(err error) Status {
 	if err == nil {
 		return Status{}
 	}
-	if isNil(err) {
+	if nilcheck.IsNil(err) {
 		return Recoverable(nil)
 	}
 	s := classify(err)
@@ -61,25 +64,23 @@ func causesOf(err error) []error {
 	case interface{ Unwrap() error }:
 		causes = []error{e.Unwrap()}
 	}
-	return slices.DeleteFunc(slices.Clone(causes), isNil)
+	return slices.DeleteFunc(slices.Clone(causes), nilcheck.IsNil)
 }
 
 // printable returns err, or a stand-in if its Error method panics, as that of an
-// errors.Join does when a member is a nil pointer. Loggers and callers that are
-// given the error later can then print it.
-func printable(err error) (result error) {
+// errors.Join does when a member is a nil pointer. The stand-in leaves that member
+// out, so that errors.Is does not panic on it in the caller's worker.
+func printable(err error) error {
 	if _, ours := err.(*statusError); ours { //nolint:errorlint // a wrapper has an Error method of its own
 		return err
 	}
-	defer func() {
-		if value := recover(); value != nil {
-			var steps []Status
-			for _, cause := range causesOf(err) {
-				steps = append(steps, Recoverable(cause))
-			}
-			result = &join{append(steps, Recoverable(fmt.Errorf("the Error method of %T panicked: %v", err, value)))}
-		}
-	}()
-	_ = err.Error()
-	return err
+	text := fmt.Sprint(err)
+	if !strings.HasPrefix(text, "%!v(PANIC=") { // This is how fmt reports a method that panics.
+		return err
+	}
+	var steps []Status
+	for _, cause := range causesOf(err) {
+		steps = append(steps, Recoverable(cause))
+	}
+	return &join{append(steps, Recoverable(fmt.Errorf("print %T: %s", err, text)))}
 }

@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // events.k8s.io refuses anything longer, and the recorder then drops the Event.
@@ -26,7 +28,7 @@ type Recorder interface {
 func LegacyRecorder(r interface {
 	Event(obj runtime.Object, eventtype, reason, message string)
 }) Recorder {
-	if isNil(r) {
+	if nilcheck.IsNil(r) {
 		return nil
 	}
 	return legacyRecorder(r.Event)

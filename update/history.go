@@ -1,7 +1,7 @@
 package update
 
 import (
-	"cmp"
+	"container/list"
 	"slices"
 	"sync"
 	"time"
@@ -42,15 +42,20 @@ type Failure[K comparable] struct {
 // other keys.
 func (p *Policy[K]) Failing() []Failure[K] { return p.history.list() }
 
-// history holds the streak of each failing key. It has no goroutine, so calls
-// sweep out the abandoned keys. mu also guards the streaks themselves.
+// history holds the failureRun of each failing key. It has no goroutine, so its
+// calls sweep out the runs that have expired. mu guards the runs too.
 type history[K comparable] struct {
 	clock clock.PassiveClock
 
-	mu           sync.Mutex
-	streaks      shrinkmap.Map[K, *streak]
-	streaksBegun uint64
-	sweptAt      time.Time
+	mu      sync.Mutex
+	runs    list.List // of *keyedRun[K], the oldest first
+	byKey   shrinkmap.Map[K, *list.Element]
+	sweptAt time.Time
+}
+
+type keyedRun[K comparable] struct {
+	key K
+	failureRun
 }
 
 func (h *history[K]) add(key K, a attempt, opts *Options) decision {
@@ -59,20 +64,45 @@ func (h *history[K]) add(key K, a attempt, opts *Options) decision {
 	now := h.clock.Now()
 	h.sweepIfDue(now)
 
-	s := h.streaks.Get(key)
-	if s == nil || s.abandoned(now) {
-		h.streaksBegun++
-		s = &streak{since: now, order: h.streaksBegun, editedAt: now}
-		h.streaks.Set(key, s)
+	e := h.byKey.Get(key)
+	if e == nil || h.runOf(e).expired(now) {
+		h.remove(key)
+		e = h.runs.PushBack(&keyedRun[K]{key, failureRun{since: now, editedAt: now}})
+		h.byKey.Set(key, e)
 	}
-	return s.add(a, now, opts)
+	return h.runOf(e).add(a, now, opts)
 }
 
 func (h *history[K]) forget(key K) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.streaks.Delete(key)
+	h.remove(key)
 	h.sweepIfDue(h.clock.Now())
+}
+
+func (h *history[K]) list() (failures []Failure[K]) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sweep(h.clock.Now())
+
+	failures = slices.Grow(failures, h.runs.Len())
+	for e := h.runs.Front(); e != nil; e = e.Next() {
+		r := h.runOf(e)
+		failures = append(failures, Failure[K]{
+			Key: r.key, Kind: r.latest.kind, Reason: r.latest.reason, Message: r.latest.message,
+			Attempts: r.attempts, Since: r.since,
+		})
+	}
+	return failures
+}
+
+func (*history[K]) runOf(e *list.Element) *keyedRun[K] { return e.Value.(*keyedRun[K]) }
+
+func (h *history[K]) remove(key K) {
+	if e := h.byKey.Get(key); e != nil {
+		h.runs.Remove(e)
+		h.byKey.Delete(key)
+	}
 }
 
 func (h *history[K]) sweepIfDue(now time.Time) {
@@ -83,41 +113,9 @@ func (h *history[K]) sweepIfDue(now time.Time) {
 
 func (h *history[K]) sweep(now time.Time) {
 	h.sweptAt = now
-	for key, s := range h.streaks.All() {
-		if s.abandoned(now) {
-			h.streaks.Delete(key)
+	for key, e := range h.byKey.All() {
+		if h.runOf(e).expired(now) {
+			h.remove(key)
 		}
 	}
-}
-
-// list sorts outside the lock, which every sync needs.
-func (h *history[K]) list() []Failure[K] {
-	unsorted := h.snapshot()
-	slices.SortFunc(unsorted, func(a, b orderedFailure[K]) int { return cmp.Compare(a.order, b.order) })
-
-	failures := slices.Grow([]Failure[K](nil), len(unsorted))
-	for _, f := range unsorted {
-		failures = append(failures, f.Failure)
-	}
-	return failures
-}
-
-type orderedFailure[K comparable] struct {
-	Failure[K]
-	order uint64
-}
-
-func (h *history[K]) snapshot() []orderedFailure[K] {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.sweep(h.clock.Now())
-
-	failures := make([]orderedFailure[K], 0, h.streaks.Len())
-	for key, s := range h.streaks.All() {
-		failures = append(failures, orderedFailure[K]{order: s.order, Failure: Failure[K]{
-			Key: key, Kind: s.latest.kind, Reason: s.latest.reason, Message: s.latest.message,
-			Attempts: s.attempts, Since: s.since,
-		}})
-	}
-	return failures
 }

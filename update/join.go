@@ -30,6 +30,7 @@ func Join(statuses ...Status) Status {
 
 	for _, s := range statuses {
 		joined.wake = joined.wake.merge(s.wake)
+		joined.took += s.took
 		if s.kind != joined.kind {
 			continue
 		}
@@ -39,8 +40,7 @@ func Join(statuses ...Status) Status {
 		}
 	}
 
-	var buffer [4]Status // on the stack, so that joining Noops allocates nothing
-	steps := buffer[:0]
+	var steps []Status
 	for _, s := range statuses {
 		if joined.object == nil {
 			joined.object = s.object
@@ -53,11 +53,11 @@ func Join(statuses ...Status) Status {
 
 	if len(steps) == 1 {
 		only := steps[0]
-		only.wake, only.reason, only.object = joined.wake, joined.reason, joined.object
+		only.wake, only.took, only.reason, only.object = joined.wake, joined.took, joined.reason, joined.object
 		return only
 	}
 	if len(steps) > 1 {
-		joined.join = &join{slices.Clone(steps)}
+		joined.join = &join{steps}
 		if joined.kind != KindSuccess && joined.kind != KindNoop {
 			joined.cause = joined.join
 		}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/utils/clock"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // Options configures a [Policy]. The zero value retries and logs, and records
@@ -44,6 +46,11 @@ type Options struct {
 	// controller-runtime's reconcile.TerminalError.
 	Terminal func(error) error
 
+	// CallerLogsErrors leaves the log line of a Fatal or a Recoverable to the caller,
+	// for a framework that has a line of its own. Write that when [Next.Reported]
+	// is true. The Policy still logs an Incomplete, a panic and all that is at V(2).
+	CallerLogsErrors bool
+
 	// Observe is called with every result, from every worker, for metrics.
 	Observe func(context.Context, Outcome)
 
@@ -56,7 +63,8 @@ type Options struct {
 type Outcome struct {
 	Kind   Kind
 	Reason string
-	// Duration is how long the sync took. Only [Policy.Run] sets it.
+	// Duration is how long the sync took. [Policy.Run] measures it; elsewhere it
+	// comes from [Status.Took].
 	Duration time.Duration
 	// Quiet says that the sync failed, and that each of its failures was routine
 	// or marked with [Status.Quiet], within the limits that [Policy] gives.
@@ -73,9 +81,6 @@ func (o Options) withDefaults() Options {
 	o.IncompleteDelay = cmp.Or(o.IncompleteDelay, 5*time.Second)
 	o.MaxIncompleteDelay = cmp.Or(o.MaxIncompleteDelay, max(o.IncompleteDelay, 0))
 	o.RepeatAfter = cmp.Or(o.RepeatAfter, 30*time.Minute)
-	if o.Clock == nil {
-		o.Clock = clock.RealClock{}
-	}
 	return o
 }
 
@@ -101,7 +106,7 @@ func (o Options) validate() error {
 	if o.SyncTimeout < 0 {
 		refuse("SyncTimeout", o.SyncTimeout, "a positive duration, or zero for no deadline")
 	}
-	if o.Recorder != nil && isNil(o.Recorder) {
+	if o.Recorder != nil && nilcheck.IsNil(o.Recorder) {
 		errs = append(errs, fmt.Errorf("update: Options.Recorder is a nil %T; leave it unset for no Events", o.Recorder))
 	}
 	return errors.Join(errs...)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 )
 
 // Requeuer is the part of a rate-limiting workqueue that [Policy.Apply] uses.
@@ -53,9 +55,9 @@ type resultNoter[K comparable] interface {
 // Recoverables for five minutes, only the cancellation stays quiet.
 type Policy[K comparable] struct {
 	opts    Options
-	created time.Time
+	clock   stopwatch.Clock
 	history history[K]
-	workers workerSet[K]
+	running runningSyncs[K]
 
 	noObjectHint, noTimeoutHint sync.Once
 }
@@ -67,67 +69,30 @@ func NewPolicy[K comparable](opts Options) (*Policy[K], error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
 	}
-	return &Policy[K]{opts: opts, created: opts.Clock.Now(), history: history[K]{clock: opts.Clock}}, nil
+	clock := stopwatch.New(opts.Clock)
+	return &Policy[K]{opts: opts, clock: clock, history: history[K]{clock: clock}}, nil
 }
 
 // Apply acts on the result of one sync. Call it from your own worker loop,
 // before the queue's Done, in place of Forget and AddRateLimited.
 func (p *Policy[K]) Apply(ctx context.Context, q Requeuer[K], key K, s Status) {
-	p.apply(ctx, q, key, &syncResult{Status: s})
-}
-
-// syncResult is a Status, with what only Run knows about its sync.
-type syncResult struct {
-	Status
-	took  time.Duration
-	stack string // empty unless the sync panicked
-}
-
-func (r *syncResult) panicked() bool { return r.stack != "" }
-
-// decision is what to do about one Status.
-type decision struct {
-	delay    time.Duration // run again after this long; zero: no such request
-	keepLane bool          // that delay keeps the key's lane
-
-	rateLimit  bool          // also run again when the caller's rate limiter says
-	retryAfter time.Duration // the API server's floor under that limiter
-	backoff    time.Duration // the Policy's own stand-in for both
-
-	attempts   int
-	quiet      bool     // the failure is routine
-	report     bool     // the failure gets a Warning and a log line
-	callerLogs bool     // the caller gets the error, and writes that line
-	successes  []Status // those beside the failure that get an Event
-}
-
-func (p *Policy[K]) decide(ctx context.Context, key K, r *syncResult) decision {
-	if r.cause == nil {
-		p.history.forget(key)
-		return decision{delay: r.wake.after}
-	}
-	return p.history.add(key, newAttempt(ctx, r), &p.opts)
-}
-
-func (p *Policy[K]) apply(ctx context.Context, q Requeuer[K], key K, r *syncResult) {
-	d := p.decide(ctx, key, r)
-	if r.kind != KindRecoverable {
+	next := p.Decide(ctx, key, s)
+	if next.Forget {
 		q.Forget(key)
 	}
-	if d.rateLimit {
-		p.addRateLimited(q, key, d.retryAfter)
+	if next.Retry {
+		p.addRateLimited(q, key, next.RetryAfter)
 	}
-	if d.delay > 0 {
-		if lanes, ok := q.(laneKeeper[K]); ok && d.keepLane {
-			lanes.AddAfterInLane(key, d.delay)
+	if next.Delay > 0 {
+		if lanes, ok := q.(laneKeeper[K]); ok && next.KeepLane {
+			lanes.AddAfterInLane(key, next.Delay)
 		} else {
-			q.AddAfter(key, d.delay)
+			q.AddAfter(key, next.Delay)
 		}
 	}
 	if noter, ok := q.(resultNoter[K]); ok {
-		noter.NoteResult(key, r.kind.String(), r.Message(), r.cause != nil && (r.kind != KindIncomplete || !d.quiet))
+		noter.NoteResult(key, s.kind.String(), s.Message(), next.Failing)
 	}
-	p.report(ctx, key, r, &d)
 }
 
 // addRateLimited never falls back on AddAfter, which would take a throttled key
@@ -139,6 +104,6 @@ func (p *Policy[K]) addRateLimited(q Requeuer[K], key K, atLeast time.Duration) 
 	} else if floored, ok := q.(flooredRateLimiter[K]); ok {
 		floored.AddRateLimitedAfter(key, atLeast)
 	} else {
-		afterFunc(p.opts.Clock, atLeast, func() { q.AddRateLimited(key) })
+		p.clock.AfterFunc(atLeast, func() { q.AddRateLimited(key) })
 	}
 }

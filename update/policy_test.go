@@ -226,10 +226,3 @@ func TestTheFourthConflictInARowIsReported(t *testing.T) {
 	assert.Len(t, f.events.Events(), 1)
 	assert.Len(t, f.log.Errors(), 1)
 }
-
-func TestANoopDoesNotAllocate(t *testing.T) {
-	p, q := newPolicy(t, update.Options{Recorder: &testkit.Recorder{}, Observe: func(context.Context, update.Outcome) {}}), newQueue(t)
-	ctx, name := t.Context(), testkit.Name(1)
-	assert.Zero(t, testing.AllocsPerRun(100, func() { p.Apply(ctx, q, name, update.Noop("fine").For(web)) }))
-	assert.Zero(t, testing.AllocsPerRun(100, func() { p.Apply(ctx, q, name, update.Join(update.Noop("fine"), update.FromError(nil))) }))
-}

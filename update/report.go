@@ -7,31 +7,29 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// report writes the log lines and Events of one sync, and tells the observer.
-func (p *Policy[K]) report(ctx context.Context, key K, r *syncResult, d *decision) {
+// report is the half of Decide that writes the log lines and Events of one sync,
+// and tells the observer.
+func (p *Policy[K]) report(ctx context.Context, key K, s Status, d decision) {
 	logger := klog.FromContext(ctx)
-	switch r.kind {
+	switch s.kind {
 	case KindNoop:
-		// Asking first keeps the arguments from being allocated.
-		if logger := logger.V(4); logger.Enabled() {
-			logNoop(logger, key, r.Message())
-		}
+		logNoop(logger.V(4), key, s.Message())
 	case KindSuccess:
-		p.reportSuccesses(logger, "Sync succeeded", key, r.successes())
+		p.reportSuccesses(logger, "Sync succeeded", key, d.successes)
 	case KindFatal, KindRecoverable, KindIncomplete:
 		p.reportSuccesses(logger, "Sync succeeded in part", key, d.successes)
 		if !d.callerLogs {
-			logFailure(logger.WithValues("key", key, "kind", r.kind.String(), "reason", r.Reason(), "attempts", d.attempts), r, d)
+			logFailure(logger.WithValues("key", key, "kind", s.kind.String(), "reason", s.Reason(), "attempts", d.attempts), s, d)
 		}
-		if d.report {
-			p.recordEvent(r.object, corev1.EventTypeWarning, r.Reason(), r.Message())
+		if d.Reported {
+			p.recordEvent(s.object, corev1.EventTypeWarning, s.Reason(), s.Message())
 		}
 	}
 
 	if p.opts.Observe != nil {
 		p.opts.Observe(ctx, Outcome{
-			Kind: r.kind, Reason: r.Reason(), Duration: r.took,
-			Quiet: d.quiet, Reported: d.report, Panicked: r.panicked(),
+			Kind: s.kind, Reason: s.Reason(), Duration: s.took,
+			Quiet: d.quiet, Reported: d.Reported, Panicked: s.panicked(),
 		})
 	}
 }
@@ -58,17 +56,17 @@ func logNoop[K comparable](logger klog.Logger, key K, message string) {
 	}
 }
 
-func logFailure(logger klog.Logger, r *syncResult, d *decision) {
+func logFailure(logger klog.Logger, s Status, d decision) {
 	switch {
 	case d.quiet:
-		logger.V(2).Info("Sync failed in a routine way", "err", r.cause)
-	case !d.report:
-		logger.V(2).Info("Sync is still failing", "err", r.cause)
-	case r.panicked():
-		logger.Error(r.cause, "Sync panicked", "stack", r.stack)
-	case r.kind == KindIncomplete:
-		logger.Info("Sync is waiting", "err", r.cause, "retryIn", d.delay)
+		logger.V(2).Info("Sync failed in a routine way", "err", s.cause)
+	case !d.Reported:
+		logger.V(2).Info("Sync is still failing", "err", s.cause)
+	case s.panicked():
+		logger.Error(s.cause, "Sync panicked", "stack", s.stack)
+	case s.kind == KindIncomplete:
+		logger.Info("Sync is waiting", "err", s.cause, "retryIn", d.Delay)
 	default:
-		logger.Error(r.cause, "Sync failed")
+		logger.Error(s.cause, "Sync failed")
 	}
 }

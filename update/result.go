@@ -23,21 +23,21 @@ const backoffJitter = 0.25
 // [Options.Terminal], or nil if it is quiet or that option is not set. The
 // Policy logs only the failures that it does not return.
 func (p *Policy[K]) Result(ctx context.Context, key K, s Status) (requeueAfter time.Duration, err error) {
-	result := syncResult{Status: s}
-	d := p.decide(ctx, key, &result)
+	// This is Decide in its two halves, since what is returned decides what is logged.
+	d := p.decide(ctx, key, s)
 	switch {
-	case d.rateLimit && (d.quiet || d.retryAfter > 0):
+	case d.Retry && (d.quiet || d.RetryAfter > 0):
 		// An error would be logged, and its retry could not be given a floor.
-		requeueAfter = earliest(d.delay, wait.Jitter(d.backoff, backoffJitter))
-	case d.rateLimit && earliest(d.delay, d.backoff) == d.backoff:
+		requeueAfter = earliest(d.Delay, wait.Jitter(d.backoff, backoffJitter))
+	case d.Retry && earliest(d.Delay, d.backoff) == d.backoff:
 		err = &retryError{cause: s.Err(), terminal: p.opts.Terminal}
-	case d.delay > 0:
-		requeueAfter = d.delay
+	case d.Delay > 0:
+		requeueAfter = d.Delay
 	case s.kind == KindFatal && !d.quiet && p.opts.Terminal != nil:
 		err = p.opts.Terminal(s.Err())
 	}
-	d.callerLogs = err != nil
-	p.report(ctx, key, &result, &d)
+	d.callerLogs = d.callerLogs || err != nil
+	p.report(ctx, key, s, d)
 	return requeueAfter, err
 }
 

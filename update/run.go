@@ -10,6 +10,8 @@ import (
 
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // slowShutdown is how long Run waits for cancelled syncs before it names them.
@@ -34,7 +36,7 @@ type Queue[K comparable] interface {
 // returned, also if someone else shut q down. An error means an invalid argument.
 func (p *Policy[K]) Run(ctx context.Context, q Queue[K], workers int, sync func(context.Context, K) Status) error {
 	switch {
-	case isNil(q):
+	case nilcheck.IsNil(q):
 		return errors.New("update: Run: the queue is nil")
 	case sync == nil:
 		return errors.New("update: Run: the sync function is nil")
@@ -48,9 +50,8 @@ func (p *Policy[K]) Run(ctx context.Context, q Queue[K], workers int, sync func(
 	}
 	defer cancelSyncs()
 
-	pool := &workerPool[K]{policy: p, queue: q, sync: sync, ctx: ctx, syncCtx: syncCtx, workers: p.workers.add(workers)}
-	defer p.workers.remove(pool.workers)
-	finished := pool.start()
+	pool := &workerPool[K]{policy: p, queue: q, sync: sync, ctx: ctx, syncCtx: syncCtx}
+	finished := pool.start(workers)
 	select {
 	case <-ctx.Done():
 	case <-finished:
@@ -88,14 +89,13 @@ type workerPool[K comparable] struct {
 	ctx     context.Context // no sync starts after it has ended
 	syncCtx context.Context // outlives ctx by DrainTimeout
 
-	workers    []*worker[K]
 	goroutines sync.WaitGroup
 }
 
 // start returns a channel that is closed when the last worker has returned.
-func (p *workerPool[K]) start() <-chan struct{} {
-	for _, w := range p.workers {
-		p.startWorker(w)
+func (p *workerPool[K]) start(workers int) <-chan struct{} {
+	for range workers {
+		p.startWorker()
 	}
 	finished := make(chan struct{})
 	go func() {
@@ -105,23 +105,22 @@ func (p *workerPool[K]) start() <-chan struct{} {
 	return finished
 }
 
-func (p *workerPool[K]) startWorker(w *worker[K]) {
+func (p *workerPool[K]) startWorker() {
 	p.goroutines.Go(func() {
 		returned := false
 		defer func() {
-			w.end()
 			// Nothing can stop runtime.Goexit, so another goroutine takes over.
 			if !returned {
-				p.startWorker(w)
+				p.startWorker()
 			}
 		}()
-		for p.serveNext(w) {
+		for p.serveNext() {
 		}
 		returned = true
 	})
 }
 
-func (p *workerPool[K]) serveNext(w *worker[K]) bool {
+func (p *workerPool[K]) serveNext() bool {
 	key, shutDown := p.queue.Get()
 	if shutDown {
 		return false
@@ -131,49 +130,39 @@ func (p *workerPool[K]) serveNext(w *worker[K]) bool {
 	if p.ctx.Err() != nil {
 		return false
 	}
-	p.syncAndApply(w, key)
+	p.syncAndApply(key)
 	return true
 }
 
-func (p *workerPool[K]) syncAndApply(w *worker[K], key K) {
-	opts := &p.policy.opts
-	running := runningSync[K]{key: key}
-	if opts.Observe != nil || opts.SyncTimeout > 0 {
-		running.startedAt = p.policy.age()
-	}
-	w.begin(running)
+func (p *workerPool[K]) syncAndApply(key K) {
+	policy, startedAt := p.policy, p.policy.clock.Elapsed()
+	ended := policy.running.add(runningSync[K]{key, p, startedAt})
 
-	var result syncResult
+	var status Status
 	returned := false
 	// Only a deferred call also runs after a panic or runtime.Goexit.
 	defer func() {
 		if !returned {
-			result = abortedSync(p.syncCtx, recover())
+			status = abortedSync(p.syncCtx, recover())
 		}
-		// Without Check, only a shutdown looks, and by then an idle worker has returned.
-		if opts.SyncTimeout > 0 {
-			w.end()
-		}
-		if opts.Observe != nil {
-			result.took = p.policy.age() - running.startedAt
-		}
+		ended()
 		// With the sync's own context, a timeout could pass for a shutdown.
-		p.policy.apply(p.syncCtx, p.queue, key, &result)
+		policy.Apply(p.syncCtx, p.queue, key, status.Took(policy.clock.Elapsed()-startedAt))
 	}()
 
 	ctx := p.syncCtx
-	if opts.SyncTimeout > 0 {
+	if policy.opts.SyncTimeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = withTimeout(ctx, opts.Clock, opts.SyncTimeout)
+		ctx, cancel = withTimeout(ctx, policy.clock, policy.opts.SyncTimeout)
 		defer cancel()
 	}
-	result.Status = p.sync(ctx, key)
+	status = p.sync(ctx, key)
 	returned = true
 }
 
 // abortedSync must be called while the sync's frames are still on the stack.
 // panicValue is nil for runtime.Goexit.
-func abortedSync(ctx context.Context, panicValue any) syncResult {
+func abortedSync(ctx context.Context, panicValue any) Status {
 	err := errors.New("the sync called runtime.Goexit")
 	if panicValue != nil {
 		err = fmt.Errorf("panic: %v", panicValue)
@@ -183,13 +172,17 @@ func abortedSync(ctx context.Context, panicValue any) syncResult {
 			handle(silent, panicValue)
 		}
 	}
-	return syncResult{Status: Recoverable(err), stack: string(debug.Stack())}
+	s := Recoverable(err)
+	s.stack = string(debug.Stack())
+	return s
 }
 
 func (p *workerPool[K]) logRunningSyncs() {
 	var keys []K
-	for _, s := range runningSyncs(p.workers) {
-		keys = append(keys, s.key)
+	for _, s := range p.policy.running.list() {
+		if s.pool == p {
+			keys = append(keys, s.key)
+		}
 	}
 	klog.FromContext(p.ctx).Info("Shutdown is waiting for syncs that ignore their context", "keys", keys)
 }

@@ -3,10 +3,11 @@ package update
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 // overdueDelay stands in for a negative After. It is not zero, so that a
@@ -27,6 +28,9 @@ type Status struct {
 	cause     error  // of a failure; never nil there, and its Error does not panic
 	object    runtime.Object
 	join      *join // nil unless several steps were joined
+
+	took  time.Duration
+	stack string // of the panic that Run turned into this Status; otherwise empty
 }
 
 // wakeUps are the requests to run again. A joined Status can hold all three.
@@ -57,7 +61,7 @@ func Recoverable(err error) Status { return failed(KindRecoverable, err) }
 func Incomplete(err error) Status { return failed(KindIncomplete, err) }
 
 func failed(kind Kind, err error) Status {
-	if isNil(err) {
+	if nilcheck.IsNil(err) {
 		err = fmt.Errorf("%s failure with no cause given", kind)
 	}
 	return Status{
@@ -70,7 +74,7 @@ func failed(kind Kind, err error) Status {
 // For names the object that Events are about. Without one there is no Event.
 // A nil object, typed or not, counts as none.
 func (s Status) For(obj runtime.Object) Status {
-	if isNil(obj) {
+	if nilcheck.IsNil(obj) {
 		obj = nil
 	}
 	s.object = obj
@@ -115,6 +119,15 @@ func (s Status) Quiet() Status {
 	return s
 }
 
+// Took says how long the sync took, for [Outcome.Duration]. A [Join] adds up the
+// times of its steps. [Policy.Run] measures each sync itself.
+func (s Status) Took(d time.Duration) Status {
+	s.took = d
+	return s
+}
+
+func (s Status) panicked() bool { return s.stack != "" }
+
 // Kind returns the way in which the sync ended.
 func (s Status) Kind() Kind { return s.kind }
 
@@ -151,10 +164,4 @@ func (s Status) Err() error {
 		return nil
 	}
 	return &statusError{s}
-}
-
-// isNil also sees a nil pointer inside an interface.
-func isNil[T any](value T) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }

@@ -16,25 +16,25 @@ const (
 	spamRefill = 5 * time.Minute
 
 	// The shares of those 25 that a warningLimiter gives out.
-	topicsPerGeneration = 8
-	variationsPerStreak = 3
-	fatalsPerStreak     = 3
+	reportKeysPerGeneration = 8
+	variationsPerRun        = 3
+	fatalsPerRun            = 3
 
-	// rememberedTopics bounds the memory of a key that fails for ever. A topic
+	// rememberedReportKeys bounds the memory of a key that fails for ever. A reportKey
 	// that has been forgotten counts as new.
-	rememberedTopics = 32
+	rememberedReportKeys = 32
 )
 
-// subject is the object and generation that a report is about.
-type subject struct {
+// objectVersion is the object and generation that a report is about.
+type objectVersion struct {
 	uid        types.UID
 	generation int64
-	present    bool // tells an object from none where, as on fakes, the rest is zero
+	named      bool // tells an object from none where, as on fakes, the rest is zero
 }
 
-// topic is a report without its message.
-type topic struct {
-	subject  subject
+// reportKey is a report without its message: what failed, and in which way.
+type reportKey struct {
+	object   objectVersion
 	kind     Kind
 	panicked bool
 	reason   string
@@ -43,12 +43,12 @@ type topic struct {
 // report is what the Policy remembers of a Status. It leaves out the object and
 // the error, which may be large, and has only as much text as an Event holds.
 type report struct {
-	topic
+	reportKey
 	message string
 }
 
 func reportOf(s Status) report {
-	about := subject{present: s.object != nil}
+	about := objectVersion{named: s.object != nil}
 	if ref, ok := s.object.(*corev1.ObjectReference); ok {
 		about.uid = ref.UID
 	} else if obj, err := meta.Accessor(s.object); err == nil {
@@ -56,7 +56,7 @@ func reportOf(s Status) report {
 	}
 	// Without the clone, the part would keep the whole text alive.
 	message := strings.Clone(fit(s.Message(), maxEventNote))
-	return report{topic{subject: about, kind: s.kind, reason: s.Reason()}, message}
+	return report{reportKey{object: about, kind: s.kind, panicked: s.panicked(), reason: s.Reason()}, message}
 }
 
 // warningLimiter decides which of a key's failures in a row get a Warning and a
@@ -70,13 +70,13 @@ func reportOf(s Status) report {
 //
 //  1. The same as the last one allowed: allowed once repeatAfter has passed, so
 //     that an Event stays on the object after the server has expired the first.
-//  2. A new topic: allowed while its generation has had fewer than
-//     topicsPerGeneration, and always if it is the generation's first of its kind.
-//  3. Anything else is a variation: new text, a return to an earlier topic, or a
-//     topic too many. One is allowed whenever spamRefill has passed since the last
-//     Warning, since the filter has gained a turn by then.
-//  4. Sooner than that, variationsPerStreak are allowed.
-//  5. After those, fatalsPerStreak more are allowed for Fatals, which have no
+//  2. A new reportKey: allowed while its generation has had fewer than
+//     reportKeysPerGeneration, and always if it is the generation's first of its kind.
+//  3. Anything else is a variation: new text, a return to an earlier reportKey, or a
+//     reportKey too many. One is allowed whenever spamRefill has passed since the last
+//     Warning, since the filter lets another through by then.
+//  4. Sooner than that, variationsPerRun are allowed.
+//  5. After those, fatalsPerRun more are allowed for Fatals, which have no
 //     retry that could report them later.
 //
 // A failure is compared with the last one allowed, not the last one seen. So a
@@ -84,9 +84,9 @@ func reportOf(s Status) report {
 type warningLimiter struct {
 	last       report
 	lastAt     time.Time
-	topics     []topic // allowed so far, the oldest first
-	variations int     // allowed by rule 4
-	fatals     int     // allowed by rule 5
+	reportKeys []reportKey // allowed so far, the oldest first
+	variations int         // allowed by rule 4
+	fatals     int         // allowed by rule 5
 }
 
 func (l *warningLimiter) allow(r report, now time.Time, repeatAfter time.Duration) bool {
@@ -96,38 +96,38 @@ func (l *warningLimiter) allow(r report, now time.Time, repeatAfter time.Duratio
 		if silence < repeatAfter {
 			return false
 		}
-	case l.hasRoomFor(r.topic):
+	case l.hasRoomFor(r.reportKey):
 	case silence >= spamRefill:
-	case l.variations < variationsPerStreak:
+	case l.variations < variationsPerRun:
 		l.variations++
-	case r.kind == KindFatal && l.fatals < fatalsPerStreak:
+	case r.kind == KindFatal && l.fatals < fatalsPerRun:
 		l.fatals++
 	default:
 		return false
 	}
 
 	l.last, l.lastAt = r, now
-	if !slices.Contains(l.topics, r.topic) {
-		if len(l.topics) == rememberedTopics {
-			l.topics = slices.Delete(l.topics, 0, 1)
+	if !slices.Contains(l.reportKeys, r.reportKey) {
+		if len(l.reportKeys) == rememberedReportKeys {
+			l.reportKeys = slices.Delete(l.reportKeys, 0, 1)
 		}
-		l.topics = append(l.topics, r.topic)
+		l.reportKeys = append(l.reportKeys, r.reportKey)
 	}
 	return true
 }
 
 // hasRoomFor is rule 2. A panic counts as a kind of its own, so that earlier
 // errors cannot keep its stack out of the log.
-func (l *warningLimiter) hasRoomFor(t topic) bool {
+func (l *warningLimiter) hasRoomFor(k reportKey) bool {
 	used, firstOfKind := 0, true
-	for _, seen := range l.topics {
-		if seen == t {
+	for _, seen := range l.reportKeys {
+		if seen == k {
 			return false
 		}
-		if seen.subject == t.subject {
+		if seen.object == k.object {
 			used++
-			firstOfKind = firstOfKind && (seen.kind != t.kind || seen.panicked != t.panicked)
+			firstOfKind = firstOfKind && (seen.kind != k.kind || seen.panicked != k.panicked)
 		}
 	}
-	return firstOfKind || used < topicsPerGeneration
+	return firstOfKind || used < reportKeysPerGeneration
 }
