@@ -3,6 +3,7 @@ package update
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,7 +38,7 @@ func retryAfter(err error) time.Duration {
 type severity uint8
 
 const (
-	severityHarmless severity = iota // never reported: a cancellation, or a Quiet Incomplete or Fatal
+	severityHarmless severity = iota // never reported: a cancellation, a closed write gate, or a Quiet Incomplete or Fatal
 	severityRoutine                  // reported after quietLimit: a Quiet Recoverable, or a terminating namespace
 	severityConflict                 // also reported after quietConflicts in a row
 	severitySerious                  // reported at once
@@ -78,7 +79,7 @@ func severityOfError(err error, canceled func(error) bool) severity {
 		return severityConflict
 	case apierrors.HasStatusCause(fromServer, corev1.NamespaceTerminatingCause):
 		return severityRoutine
-	case canceled(err):
+	case canceled(err), isWriteGateClosed(err):
 		return severityHarmless
 	}
 	return severitySerious
@@ -89,6 +90,13 @@ func severityOfError(err error, canceled func(error) bool) severity {
 func isCanceled(err error) bool {
 	matcher, ok := err.(interface{ Is(error) bool })
 	return err == context.Canceled || ok && matcher.Is(context.Canceled) //nolint:errorlint // see above
+}
+
+// isWriteGateClosed recognises leaderelection.ErrWriteGateClosed, with which
+// client-go refuses the writes of a process that no longer leads. It goes by the
+// text, because releases before v0.38 lack the variable.
+func isWriteGateClosed(err error) bool {
+	return fmt.Sprint(err) == "write gate is closed: not leading"
 }
 
 // interrupted reports whether err only says that ctx was cancelled.

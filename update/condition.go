@@ -49,8 +49,9 @@ const (
 //
 //   - If Ready exists, nothing changes for a Status whose every failure is a
 //     Recoverable that says nothing of the object: a Conflict over a stale version,
-//     a write to a terminating namespace or a cancellation. [Status.Quiet] makes
-//     no difference, since SetConditions cannot tell how long a failure has lasted.
+//     a write to a terminating namespace, a cancellation or a write that client-go's
+//     WriteGate refused. [Status.Quiet] makes no difference, since SetConditions
+//     cannot tell how long a failure has lasted.
 //   - With the same reason and generation, a Recoverable keeps the old message for
 //     five minutes if the new one differs only in words that hold digits, such as
 //     ports, request ids and times. For that, its message in Reconciling ends with
@@ -58,6 +59,11 @@ const (
 //
 // The message of an Incomplete or a Fatal is always the latest, so keep request
 // ids and times out of it. lastTransitionTime moves only with a condition's status.
+//
+// kstatus reads only the top-level observedGeneration, so with a nil observed it
+// takes an edit that has not been synced for Current. But on a CRD with no status
+// subresource, pass nil and 0: each write raises the generation there, so a
+// recorded one would always be old, and the controller would loop.
 func (s Status) SetConditions(conditions *[]metav1.Condition, observed *int64, generation int64) bool {
 	if meta.FindStatusCondition(*conditions, conditionReady) != nil && s.isTransient() {
 		return false

@@ -124,6 +124,7 @@ func TestATransientFailureWritesNoStatus(t *testing.T) {
 		{"a cancellation", update.FromError(&url.Error{Err: context.Canceled}), true},
 		{"several, with a Success", update.Join(conflict, update.Success("made"), conflict), true},
 		{"a Quiet join of Recoverables", update.Join(update.Recoverable(errBoom), conflict).Quiet(), false},
+		{"a former leader's write", update.FromError(&url.Error{Err: errWriteGateClosed}), true},
 		{"a timeout", update.FromError(context.DeadlineExceeded), false},
 		{"an apply's ownership Conflict", update.FromError(errOwnership), false},
 		{"a Conflict with another error", update.FromError(errors.Join(errConflict, errBoom)), false},

@@ -19,6 +19,9 @@ const (
 
 // Recorder writes Events. The EventRecorder of k8s.io/client-go/tools/events
 // is one; for that of tools/record, see [LegacyRecorder].
+//
+// An Event's text is literal, valid UTF-8 and cut to 1,024 bytes; the log has all
+// of it. Its action is "Sync-" and a checksum of that text.
 type Recorder interface {
 	Eventf(regarding, related runtime.Object, eventtype, reason, action, note string, args ...any)
 }

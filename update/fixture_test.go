@@ -27,6 +27,8 @@ var (
 	errBoom     = errors.New("boom")
 	errConflict = apierrors.NewConflict(deployments, "web", errors.New("stale"))
 
+	errWriteGateClosed = errors.New("write gate is closed: not leading") // as in client-go v0.38
+
 	errOwnership = apierrors.NewApplyConflict([]metav1.StatusCause{{Type: metav1.CauseTypeFieldManagerConflict}}, "kubectl owns .spec.replicas")
 )
 

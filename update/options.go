@@ -24,7 +24,7 @@ type Options struct {
 	IncompleteDelay time.Duration
 
 	// MaxIncompleteDelay, when set, makes the wait double with each further
-	// Incomplete until it reaches this value.
+	// Incomplete until it reaches this value. A new generation or UID starts it again.
 	MaxIncompleteDelay time.Duration
 
 	// RepeatAfter is how long an unchanged failure goes without another Warning.

@@ -42,17 +42,33 @@ type resultNoter[K comparable] interface {
 // records the Event and writes the log line. Make one for each controller with
 // [NewPolicy]. It is safe for concurrent use.
 //
-// A failure is reported, with a Warning and a log line, if it is the key's
-// first, has another kind, reason, UID or generation, or has stood for
-// [Options.RepeatAfter]. Changing text and flapping are limited to keep within
-// client-go's spam filter, but an object's first Fatal is always reported.
-// Anything else is logged at V(2).
+// A failure is reported, with a Warning and a log line, only when it tells
+// something new, because client-go lets 25 Warnings about an object through and
+// then one every five minutes. The rest is logged at V(2).
 //
-// A failure marked with [Status.Quiet] is retried without a report, and so are
-// three routine ones: the first three Conflicts in a row over a stale version, a
-// write to a terminating namespace, and an error caused by the cancellation of
-// the context that the Policy is given. But once a key's syncs have ended in
-// Recoverables for five minutes, only the cancellation stays quiet.
+//	The failure                             Is reported
+//	is the key's first since it succeeded   always
+//	has a new UID or generation             always
+//	is its generation's first of its kind   always
+//	has a new reason                        until the generation has had 8 kinds
+//	                                        and reasons; then as in the next row
+//	has new text, or returns to an earlier  3 times, and 3 more for Fatals; then
+//	kind or reason                          at most every five minutes
+//	is unchanged                            after Options.RepeatAfter
+//
+// Only the first 1,024 bytes of a text are compared. What has been reported is
+// kept in memory, so a restart reports each standing failure once more.
+//
+// Some failures are quiet: they are retried and listed by [Policy.Failing], and
+// not reported unless they are joined with another failure.
+//
+//   - These are quiet until the key's syncs have ended in Recoverables for five
+//     minutes: a Recoverable marked with [Status.Quiet], a write to a terminating
+//     namespace, and the first three Conflicts in a row over a stale version. An
+//     apply's Conflict with another field manager is an ordinary failure.
+//   - These stay quiet: an Incomplete or a Fatal marked with [Status.Quiet], an error
+//     caused by the cancellation of the context that the Policy is given, and a write
+//     that client-go's WriteGate refuses because this process does not lead.
 type Policy[K comparable] struct {
 	opts    Options
 	clock   stopwatch.Clock

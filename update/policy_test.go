@@ -85,6 +85,7 @@ func TestQuietFailures(t *testing.T) {
 		{"both", update.Join(update.FromError(errConflict), update.FromError(terminating), update.Noop("")), false, true},
 		{"Canceled at shutdown", update.FromError(&url.Error{Err: context.Canceled}), true, true},
 		{"the cause of the shutdown", update.FromError(&url.Error{Err: signal}), true, true},
+		{"a former leader's write", update.FromError(&url.Error{Err: errWriteGateClosed}), false, true},
 		{"Canceled while running", update.FromError(context.Canceled), false, false},
 		{"another error at shutdown", update.FromError(errBoom), true, false},
 		{"a Conflict with another error", update.FromError(errors.Join(errConflict, errBoom)), false, false},
@@ -150,6 +151,7 @@ func TestARecoverableIsQuietForFiveMinutesAtMost(t *testing.T) {
 		{"a terminating namespace", []update.Status{update.FromError(errTerminating())}, 5},
 		{"one that passes in time", []update.Status{quiet, quiet, quiet, quiet, quiet, update.Noop("")}, -1},
 		{"one now and then in a long wait", []update.Status{waiting, waiting, quiet}, -1},
+		{"a standby's writes", []update.Status{update.FromError(errWriteGateClosed)}, -1},
 		{"a Quiet Incomplete", []update.Status{waiting}, -1},
 		{"a Quiet Fatal", []update.Status{update.Fatal(errBoom).Quiet()}, -1},
 	}

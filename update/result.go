@@ -21,7 +21,12 @@ const backoffJitter = 0.25
 // it returns a delay. That error is retried even if one of its causes is a
 // terminal error. A Fatal with no delay returns its error through
 // [Options.Terminal], or nil if it is quiet or that option is not set. The
-// Policy logs only the failures that it does not return.
+// Policy logs only the failures that it does not return, and
+// controller-runtime logs each that it does, repeats included.
+//
+// The delay that stands in for a Recoverable's error doubles from 5 ms to five
+// minutes, with up to a quarter added at random. A new generation or UID starts
+// it again.
 func (p *Policy[K]) Result(ctx context.Context, key K, s Status) (requeueAfter time.Duration, err error) {
 	// This is Decide in its two halves, since what is returned decides what is logged.
 	d := p.decide(ctx, key, s)
