@@ -51,6 +51,7 @@ func ExampleFiller_SetController() {
 	owner := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "1234"}}
 
 	child := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: owner.Namespace, Name: "web-tls"}}
+	// On OpenShift the new reference needs permission to update deployments/finalizers.
 	if err := filler.SetController(owner, child); err != nil {
 		log.Fatal(err)
 	}

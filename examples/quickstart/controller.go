@@ -93,7 +93,8 @@ func (c *controller) watch(window time.Duration) error {
 	}
 	enqueuer, err := queue.NewEnqueuer(c.queue, queue.ByName, queue.Options{
 		Window: window,
-		// A ConfigMap has no status to say that it is up to date, so let all wait.
+		// A ConfigMap has no status to say that it is up to date, so let all wait,
+		// even one that was edited while the controller was down.
 		// A custom resource with status.observedGeneration needs no such line.
 		Settled: func(metav1.Object) bool { return true },
 	})
