@@ -17,5 +17,6 @@
 //
 // [StripManagedFields] and [Compact] are transforms that make caches smaller,
 // and [Chain] combines transforms. [Options.PageSize] lowers the peak of the heap
-// while a list is read.
+// while a list is read. [ForOnDemand] caches only the objects that are read, for
+// kinds such as Secrets.
 package informer

@@ -55,6 +55,14 @@ func NewFactory(scheme *runtime.Scheme, opts Options) (*Factory, error) {
 }
 
 func (f *Factory) acquire(r request) (cache.SharedIndexInformer, error) {
+	s, err := f.acquireShared(r)
+	if err != nil {
+		return nil, err
+	}
+	return s.outer, nil
+}
+
+func (f *Factory) acquireShared(r request) (*sharedInformer, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.endErr(); err != nil {
@@ -65,7 +73,7 @@ func (f *Factory) acquire(r request) (cache.SharedIndexInformer, error) {
 	for _, h := range f.held {
 		if h.serves(r) {
 			h.requests++
-			return h.informer.outer, nil
+			return h.informer, nil
 		}
 	}
 
@@ -78,7 +86,7 @@ func (f *Factory) acquire(r request) (cache.SharedIndexInformer, error) {
 	if f.ctx != nil {
 		informer.start(f.ctx)
 	}
-	return informer.outer, nil
+	return informer, nil
 }
 
 func (f *Factory) build(r request) (*sharedInformer, error) {
@@ -89,7 +97,11 @@ func (f *Factory) build(r request) (*sharedInformer, error) {
 		return nil, err
 	}
 	src := newSource(r, e, own.Optional, f.opts.PageSize)
-	return newSharedInformer(src, kindResync{f.opts.Resync.Period(kind), f.opts.ResyncInBursts}, []cache.TransformFunc{own.Transform, f.opts.Transform}, &f.running)
+	s, err := newSharedInformer(src, kindResync{f.opts.Resync.Period(kind), f.opts.ResyncInBursts}, []cache.TransformFunc{own.Transform, f.opts.Transform}, &f.running)
+	if err == nil && r.getBody != nil {
+		s.bodies, err = newBodyCache(s, r.getBody)
+	}
+	return s, err
 }
 
 // Start runs the informers, and any that are requested later, until ctx ends or

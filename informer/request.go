@@ -23,7 +23,7 @@ import (
 // Client is the part of a generated typed client that an informer needs. T is
 // the object type and L its list type; the compiler infers both.
 type Client[T, L runtime.Object] interface {
-	// Get is never called. It is here so that T can be inferred.
+	// Get is called only by an [OnDemand]. Elsewhere it lets T be inferred.
 	Get(context.Context, string, metav1.GetOptions) (T, error)
 	List(context.Context, metav1.ListOptions) (L, error)
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
@@ -86,26 +86,34 @@ func ForMetadata(f *Factory, client metadata.Interface, m *meta.RESTMapping) (ca
 // Namespaces and selectors are lw's own, and those in the options are not used.
 // Give lw the methods that take a context, or a call that hangs cannot be ended.
 func ForListWatch(f *Factory, lw cache.ListerWatcher, example runtime.Object) (cache.SharedIndexInformer, error) {
+	r, err := f.listWatchRequest(lw, example)
+	if err != nil {
+		return nil, err
+	}
+	return f.acquire(r)
+}
+
+func (f *Factory) listWatchRequest(lw cache.ListerWatcher, example runtime.Object) (request, error) {
 	if nilcheck.IsNil(lw) {
-		return nil, errors.New("informer: request informer: the ListerWatcher is nil")
+		return request{}, errors.New("informer: request informer: the ListerWatcher is nil")
 	}
 	if _, ok := example.(object); !ok || nilcheck.IsNil(example) {
-		return nil, fmt.Errorf("informer: request informer: the example is %#v; pass an object with metadata, such as &corev1.Pod{}", example)
+		return request{}, fmt.Errorf("informer: request informer: the example is %#v; pass an object with metadata, such as &corev1.Pod{}", example)
 	}
 	id := identity{example.GetObjectKind().GroupVersionKind(), formOf(example)}
 	if id.gvk.Kind == "" || id.gvk.Version == "" {
 		if id.form != typedForm {
-			return nil, fmt.Errorf("informer: find kind of %T: set the example's apiVersion and kind", example)
+			return request{}, fmt.Errorf("informer: find kind of %T: set the example's apiVersion and kind", example)
 		}
 		var err error
 		if id.gvk, err = f.kindOf(example); err != nil {
-			return nil, err
+			return request{}, err
 		}
 	}
-	return f.acquire(request{identity: id, example: emptyLike(example), exclusive: true, connect: func(KindOptions) (endpoint, error) {
+	return request{identity: id, example: emptyLike(example), exclusive: true, connect: func(KindOptions) (endpoint, error) {
 		calls := cache.ToListerWatcherWithContext(lw)
 		return endpoint{list: calls.ListWithContext, watch: calls.WatchWithContext}.withTraitsOf(lw), nil
-	}})
+	}}, nil
 }
 
 // emptyLike returns an object of the same Go type that the caller cannot reach. A
@@ -131,7 +139,10 @@ const (
 	typedForm    form = ""
 	dynamicForm  form = " (dynamic)"
 	metadataForm form = " (metadata)"
+	onDemandForm form = " (on demand)"
 )
+
+func (f form) isMetadata() bool { return f == metadataForm || f == onDemandForm }
 
 func formOf(example runtime.Object) form {
 	switch example.(type) {
@@ -159,19 +170,26 @@ type request struct {
 	example   runtime.Object // has the type of the objects that a watch must send
 	exclusive bool           // the informer is not shared with other requests
 	connect   func(KindOptions) (endpoint, error)
+	getBody   getBodyFunc // only in onDemandForm
 }
 
 func forType[T runtime.Object](f *Factory, namespaced bool, connect func(string) endpoint) (cache.SharedIndexInformer, error) {
-	t := reflect.TypeFor[T]()
-	if t.Kind() != reflect.Pointer {
-		return nil, fmt.Errorf("informer: find kind of %v: it is not a pointer to an API type", t)
-	}
-	example := reflect.New(t.Elem()).Interface().(runtime.Object)
-	gvk, err := f.kindOf(example)
+	example, gvk, err := exampleOf[T](f)
 	if err != nil {
 		return nil, err
 	}
 	return f.acquire(request{identity: identity{gvk, typedForm}, example: example, connect: f.scoped(namespaced, connect)})
+}
+
+// exampleOf returns an empty T, and its kind.
+func exampleOf[T runtime.Object](f *Factory) (runtime.Object, schema.GroupVersionKind, error) {
+	t := reflect.TypeFor[T]()
+	if t.Kind() != reflect.Pointer {
+		return nil, schema.GroupVersionKind{}, fmt.Errorf("informer: find kind of %v: it is not a pointer to an API type", t)
+	}
+	example := reflect.New(t.Elem()).Interface().(runtime.Object)
+	gvk, err := f.kindOf(example)
+	return example, gvk, err
 }
 
 func (f *Factory) kindOf(example runtime.Object) (schema.GroupVersionKind, error) {

@@ -29,6 +29,7 @@ type sharedInformer struct {
 
 	outer      cache.SharedIndexInformer // this informer, as callers get it; see shard.go
 	source     *source
+	bodies     *bodyCache // nil unless it serves an OnDemand
 	resync     kindResync
 	transforms []cache.TransformFunc // the factory's, for this kind
 	running    *sync.WaitGroup       // the factory's
@@ -116,12 +117,19 @@ func (s *sharedInformer) start(ctx context.Context) bool {
 	}
 	s.source.chain = chainCompactingLast(append(s.added, s.transforms...)...)
 	ctx, s.cancel = context.WithCancel(ctx)
+	if s.bodies != nil {
+		s.bodies.start(ctx, s.source.chain)
+		s.source.chain = stripPayload
+	}
 	s.running.Go(func() {
 		defer close(s.finished)
 		// client-go waits for a handler that is busy, and replays must not go on meanwhile.
 		context.AfterFunc(ctx, s.stop)
 		s.SharedIndexInformer.RunWithContext(ctx)
 		s.stop()
+		if s.bodies != nil {
+			s.bodies.close()
+		}
 		s.source.wait()
 		s.replays.Wait()
 	})

@@ -68,12 +68,12 @@ func TestCompactAheadOfATransformThatWritesCorruptsNothing(t *testing.T) {
 		}
 		return obj, nil
 	}
-	compact := informer.Compact()
+	inFunction := informer.Compact()
 	for name, tt := range map[string]struct{ kinds, added cache.TransformFunc }{
-		"a kind's transform":     {kinds: compact},
-		"in a chain":             {kinds: informer.Chain(informer.StripManagedFields, compact)},
-		"in a function":          {kinds: func(obj any) (any, error) { return compact(obj.(runtime.Object).DeepCopyObject()) }},
-		"by a generated factory": {added: compact},
+		"a kind's transform":     {kinds: informer.Compact()},
+		"in a chain":             {kinds: informer.Chain(informer.StripManagedFields, informer.Compact())},
+		"in a function":          {kinds: func(obj any) (any, error) { return inFunction(obj.(runtime.Object).DeepCopyObject()) }},
+		"by a generated factory": {added: informer.Compact()},
 	} {
 		run(t, name, func(t *testing.T) {
 			client := newScripted(5)

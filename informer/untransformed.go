@@ -92,7 +92,7 @@ func (s *source) unwrap(obj any) (result any, err error) {
 // transform returns what the cache is to hold for obj. In a relist that is the
 // cached object if nothing changed, so that the heap never holds two of each.
 func (s *source) transform(obj object, from origin) (any, error) {
-	if s.id.form == metadataForm {
+	if s.id.form.isMetadata() {
 		obj.GetObjectKind().SetGroupVersionKind(s.id.gvk)
 	}
 	result, err := s.chain(obj)

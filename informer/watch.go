@@ -24,6 +24,9 @@ const (
 	// long. That Watch returned proves nothing: after ten timeouts or lost
 	// connections, the REST client returns an empty watch and no error.
 	answerTime = time.Second
+
+	// drainTime limits the wait for a stopped watch to close its channel. Not all do.
+	drainTime = time.Second
 )
 
 func (s *source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
@@ -105,7 +108,7 @@ func (s *source) open(ctx context.Context, opts metav1.ListOptions) (openWatch, 
 // that w is a WatchList, whose initial events are still to end.
 func (s *source) forward(ctx context.Context, w openWatch, listing bool) watch.Interface {
 	return s.produce(w.ctx, w.cancel, func(send func(watch.Event)) {
-		defer w.Stop()
+		defer s.stopWatch(w)
 		answered := s.receive(ctx, w, func(event watch.Event) {
 			switch {
 			case event.Type == watch.Error && listing:
@@ -131,6 +134,26 @@ func (s *source) forward(ctx context.Context, w openWatch, listing bool) watch.I
 		})
 		if listing {
 			s.noteStreamCut(ctx, w, answered)
+		}
+	})
+}
+
+// stopWatch stops w, and drains it if it carries metadata. controller-runtime passes
+// such a watch through watch.Filter, whose goroutine would otherwise wait for ever
+// to deliver its last event.
+func (s *source) stopWatch(w watch.Interface) {
+	w.Stop()
+	if !s.id.form.isMetadata() {
+		return
+	}
+	s.busy.Go(func() {
+		giveUp := time.After(drainTime)
+		for open := true; open; {
+			select {
+			case _, open = <-w.ResultChan():
+			case <-giveUp:
+				return
+			}
 		}
 	})
 }
