@@ -2,6 +2,7 @@ package schemadefaults_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -28,7 +29,9 @@ func TestBrokenInputIsRefusedWithItsLineAndCause(t *testing.T) {
 
 	tests := []struct{ name, in, want string }{
 		{"bad indentation far into a map", widget("properties:\n" + padding.String() + " stray: {}\n" + padding.String()), line(502, "invalid YAML")},
-		{"a tab", widget("type: object\n") + "\ttitle: a\n", "indent with spaces"},
+		{"bad indentation far into a list", "a:\n" + strings.Repeat("  - b: c\n", 500) + "  d: e\n", "line 502: invalid YAML"},
+		{"a tab", widget("type: object\n") + "\ttitle: a\n", line(2, "invalid YAML: found a tab character that violates indentation; indent with spaces")},
+		{"a control character", widget("type: object\ntitle: \x1a\n"), line(2, "invalid YAML: control characters")},
 		{"a no-break space", "a:\u00a0b\nc: d\n", "followed by a no-break space"},
 		{"an unclosed quote", widget("type: object\ntitle: 'a\nformat: b\n"), line(2, "invalid YAML")},
 		{"an unknown alias", widget("type: object\ntitle: *a\nformat: b\n"), line(2, "invalid YAML: unknown anchor 'a'")},
@@ -75,6 +78,21 @@ func TestBrokenInputIsRefusedWithItsLineAndCause(t *testing.T) {
 			assert.Equal(t, in, out)
 		}
 	})
+}
+
+func TestFindingTheLineOfAnErrorTakesLittleMemory(t *testing.T) {
+	const lines = 1 << 20
+	for _, fault := range []string{"c: d: e\n", " c: d\n"} {
+		in := []byte("a:\n  b: []" + strings.Repeat("\n", lines) + fault)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+
+		_, _, err := schemadefaults.Strip(in, schemadefaults.Options{})
+
+		runtime.ReadMemStats(&after)
+		require.ErrorContains(t, err, fmt.Sprintf("line %d: invalid YAML", lines+2))
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(16*lines), "bytes allocated, which is 1 GiB for the largest input")
+	}
 }
 
 func TestAPathThatCannotWorkIsAnError(t *testing.T) {

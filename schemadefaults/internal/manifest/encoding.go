@@ -2,9 +2,10 @@ package manifest
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 )
 
 const bom = "\ufeff"
@@ -23,33 +24,25 @@ func PlainUTF8(src []byte) ([]byte, error) {
 	return text[skipBOM(text, 0):], err
 }
 
-// decode returns src as UTF-8, and the way back. UTF-16 is what a redirection
-// in Windows PowerShell writes, and kubectl reads it.
-func decode(src []byte) (text []byte, encode func([]byte) []byte, err error) {
-	var order binary.ByteOrder
+// decode returns src as UTF-8, and the encoding in which to write it back. UTF-16
+// is what a redirection in Windows PowerShell writes, and kubectl reads it.
+func decode(src []byte) ([]byte, encoding.Encoding, error) {
+	var utf16 encoding.Encoding
 	switch {
 	case bytes.HasPrefix(src, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
+		utf16 = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
 	case bytes.HasPrefix(src, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
+		utf16 = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM)
 	default:
-		return src, func(text []byte) []byte { return text }, nil
+		return src, encoding.Nop, nil
 	}
-	units := make([]uint16, len(src)/2)
-	for i := range units {
-		units[i] = order.Uint16(src[2*i:])
+	text, err := utf16.NewDecoder().Bytes(src)
+	if err != nil {
+		return nil, nil, err
 	}
-	text = []byte(string(utf16.Decode(units)))
-	encode = func(text []byte) []byte {
-		units := utf16.Encode(bytes.Runes(text))
-		out := make([]byte, 2*len(units))
-		for i, unit := range units {
-			order.PutUint16(out[2*i:], unit)
-		}
-		return out
-	}
-	if !bytes.Equal(encode(text), src) {
+	// The decoder replaces what it cannot read, which would change the file.
+	if back, err := utf16.NewEncoder().Bytes(text); err != nil || !bytes.Equal(back, src) {
 		return nil, nil, errors.New("starts as UTF-16 but is not valid UTF-16")
 	}
-	return text, encode, nil
+	return text, utf16, nil
 }

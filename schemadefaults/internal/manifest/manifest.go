@@ -41,7 +41,7 @@ func Rewrite(src []byte, visit func(*Document) error) ([]byte, error) {
 	if len(src) > MaxSize {
 		return nil, fmt.Errorf("larger than the limit of %d MiB", MaxSize>>20)
 	}
-	text, encode, err := decode(src)
+	text, encoding, err := decode(src)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func Rewrite(src []byte, visit func(*Document) error) ([]byte, error) {
 	if out == nil {
 		return src, nil
 	}
-	return encode(append(out, text[copied:]...)), nil
+	return encoding.NewEncoder().Bytes(append(out, text[copied:]...))
 }
 
 // verifyRemoval reports whether result parses to d less its removed defaults. It

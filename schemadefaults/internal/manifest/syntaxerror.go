@@ -4,58 +4,87 @@ import (
 	"bytes"
 	"errors"
 	"regexp"
-	"sort"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	kubectlyaml "go.yaml.in/yaml/v2"
 )
 
 // syntaxError is an error of the YAML parser, not yet tied to its line.
 type syntaxError struct {
 	cause     error
-	read      []byte // This is the text that the parser had taken in.
+	text      []byte
 	firstLine int32
 }
 
 func (e *syntaxError) Error() string { return e.cause.Error() }
 
-// withFaultyLine turns a syntaxError into an Error. The parser names no line, or the
-// one where the enclosing map began, which in a CRD may be thousands away. The
-// line to mend is the last of the shortest text that fails in the same way.
+// withFaultyLine turns a syntaxError into an Error.
 func withFaultyLine(err error) error {
 	var syntax *syntaxError
 	if !errors.As(err, &syntax) {
 		return err
 	}
-	message := syntax.Error()
-	var lineEnds []int
-	for at := 0; at < len(syntax.read); {
-		at = nextLine(syntax.read, at)
-		lineEnds = append(lineEnds, at)
+	text := syntax.text
+	line, cause := splitMessage(syntax.cause)
+	switch at := offsetOfUnplaced(text, cause); {
+	case strings.Contains(cause, "exceeded max depth"):
+		return tooDeep(syntax.firstLine + line)
+	case at >= 0:
+		line = int32(bytes.Count(text[:at], []byte{'\n'}))
+	case grammarFault.MatchString(cause), strings.Contains(cause, "tab character"):
+		// Our parser names the line on which the enclosing value begins, which in
+		// a CRD may be thousands away. kubectl's names the line to mend.
+		if err := kubectlyaml.Unmarshal(text, &struct{}{}); err != nil && strings.HasSuffix(err.Error(), cause) {
+			line, _ = splitMessage(err)
+		}
 	}
-	last := max(len(lineEnds)-1, 0)
-	prefix := regexp.MustCompile(`^yaml: (?:line (\d+): )?`).FindStringSubmatch(message)
-	cause, first := message, 0
-	if prefix != nil {
-		named, _ := strconv.Atoi(prefix[1]) // It is zero if the message names no line.
-		cause, first = message[len(prefix[0]):], min(max(named-1, 0), last)
+	return Errorf(syntax.firstLine+line, "invalid YAML: %s%s", cause, hint(text, line))
+}
+
+var (
+	parserMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	grammarFault  = regexp.MustCompile(`^did not find expected (key|node content|'-'|','|<)`)
+	encodingFault = regexp.MustCompile(`UTF-8|Unicode character$|^control characters`)
+	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)'`)
+)
+
+// splitMessage returns the line that a parser's error names, counted from zero, and
+// the rest of its text. Both parsers count from one, except for faults of grammar.
+func splitMessage(err error) (line int32, cause string) {
+	parts := parserMessage.FindStringSubmatch(err.Error())
+	named, _ := strconv.Atoi(parts[1]) // It is zero if the message names no line.
+	if named > 0 && !grammarFault.MatchString(parts[2]) {
+		named--
 	}
-	if strings.Contains(cause, "exceeded max depth") {
-		return tooDeep(syntax.firstLine + int32(first))
+	return int32(named), parts[2]
+}
+
+// offsetOfUnplaced finds the faults for which no parser names a line. For any other
+// it returns -1.
+func offsetOfUnplaced(text []byte, cause string) int {
+	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
+		return bytes.Index(text, []byte("*"+anchor[1]))
 	}
-	failsBy := func(line int) bool {
-		_, err := parseYAML(syntax.read[:lineEnds[line]], syntax.firstLine, nil)
-		return err != nil && err.Error() == message
+	if encodingFault.MatchString(cause) {
+		return bytes.IndexFunc(text, func(r rune) bool { return r == utf8.RuneError || unicode.IsControl(r) && !unicode.IsSpace(r) })
 	}
-	// The fault is mostly close to where the parser stopped.
-	if near := last - 64; near > first && !failsBy(near) {
-		first = near
+	return -1
+}
+
+// hint names the causes of an error at line that an editor does not show.
+func hint(text []byte, line int32) string {
+	start := 0
+	for range line {
+		start = nextLine(text, start)
 	}
-	line := first + sort.Search(last-first, func(i int) bool { return failsBy(first + i) })
-	if line > 0 && bytes.HasPrefix(bytes.TrimLeft(syntax.read[lineEnds[line-1]:], " "), []byte{'\t'}) {
-		cause += "; indent with spaces, not tabs"
+	switch {
+	case bytes.HasPrefix(bytes.TrimLeft(text[start:], " "), []byte{'\t'}):
+		return "; indent with spaces, not tabs"
+	case bytes.Contains(text[:lineEnd(text, start)], []byte(":\u00a0")):
+		return "; a colon on or before this line is followed by a no-break space"
 	}
-	if line > 0 && bytes.Contains(syntax.read[:lineEnds[line]], []byte(":\u00a0")) {
-		cause += "; a colon on or before this line is followed by a no-break space"
-	}
-	return Errorf(syntax.firstLine+int32(line), "invalid YAML: %s", cause)
+	return ""
 }

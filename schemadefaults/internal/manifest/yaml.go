@@ -43,14 +43,13 @@ func parseYAML(text []byte, line int32, directives directives) (*Document, error
 		directives: directives,
 		anchors:    map[*yaml.Node]anchor{},
 	}
-	input := bytes.NewReader(text)
-	decoder := yaml.NewDecoder(input)
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return r.doc, nil
 		} else if err != nil {
-			return nil, &syntaxError{cause: err, read: text[:len(text)-input.Len()], firstLine: line}
+			return nil, &syntaxError{cause: err, text: text, firstLine: line}
 		}
 		root, err := r.read(document.Content[0], 1)
 		if err != nil {
