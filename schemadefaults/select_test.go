@@ -105,6 +105,38 @@ func TestAPartOnItsOwnLosesOnlyTheValuesThatKubernetesHas(t *testing.T) {
 	assert.Equal(t, []string{"spec.udp.protocol"}, pathsOf(byPath, true))
 }
 
+func TestALooseReferenceLosesItsEmptyName(t *testing.T) {
+	const name = "name: {default: ''}"
+	tests := []struct {
+		name, schema string
+		removed      []string
+	}{
+		{"a LocalObjectReference", "{properties: {" + name + "}}", []string{"spec.x.name"}},
+		{"a list of them", "{items: {properties: {" + name + "}}}", []string{"spec.x[].name"}},
+		{"a key selector", "{properties: {key: {}, optional: {}, " + name + "}}", []string{"spec.x.name"}},
+		{"an inlined selector, but not its neighbours", "{properties: {key: {default: ''}, optional: {}, mode: {default: ''}, " + name + "}}", []string{"spec.x.name"}},
+		{"an inlined reference", "{x-kubernetes-map-type: atomic, properties: {generate: {}, " + name + "}}", []string{"spec.x.name"}},
+		{"not the operator's own name for it", "{properties: {key: {}, optional: {}, name: {default: tls}}}", nil},
+		{"not the operator's own type", "{properties: {replicas: {}, " + name + "}}", nil},
+		{"not metadata", "{properties: {metadata: {properties: {" + name + "}}}}", nil},
+		{"not a list's key", "{x-kubernetes-list-map-keys: [name], items: {properties: {" + name + "}}}", nil},
+		{"not a required name", "{required: [name], properties: {" + name + "}}", nil},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			in := widget("properties: {x: " + tt.schema + "}")
+
+			_, findings := strip(t, in, schemadefaults.Options{})
+			released, _ := strip(t, in, schemadefaults.Options{Baseline: []byte(in)})
+
+			assert.Equal(t, tt.removed, pathsOf(findings, true))
+			assert.Equal(t, in, released, "a released name stays")
+		})
+	}
+	_, findings := strip(t, widget("properties: {"+name+"}"), schemadefaults.Options{})
+	assert.Empty(t, findings, "the resource's own spec is no reference")
+}
+
 func TestAnUnknownFieldInATemplateKeepsItsDefaultAndIsReported(t *testing.T) {
 	template := schemaOf[corev1.PodTemplateSpec]()
 	field(template, "spec")["properties"].(object)["proxy"] = schemaOf[corev1.Container]()

@@ -94,6 +94,30 @@ func (o origins) detect(s *crd.Schema, inPodSpec bool) {
 			o.detect(child, inPodSpec)
 		}
 	}
+	if name := s.Child(crd.Field("name")); name.DefaultValue() == "" && isReference(s) {
+		o[name] = Kubernetes
+	}
+}
+
+// isReference reports whether s, which has a name, is or inlines a
+// LocalObjectReference. That type gives its name the default "", and is part of
+// every key selector. It has too few fields for the table, so the signs are a
+// selector's fields, or the mark that controller-gen copies from the type.
+func isReference(s *crd.Schema) bool {
+	if s.Node.Get("x-kubernetes-map-type").Scalar() == "atomic" {
+		return true
+	}
+	if s.Parent == nil || s.Parent.Parent == nil || s.Step == crd.Field("metadata") {
+		return false // The resource, its spec and its metadata refer to nothing.
+	}
+	selectorFields := []string{"key", "name", "optional"}
+	present := 0
+	for _, name := range selectorFields {
+		if s.Child(crd.Field(name)) != nil {
+			present++
+		}
+	}
+	return present == len(s.Children) || present == len(selectorFields)
 }
 
 func isPodSpec(t *kubeType) bool { return t.name == podSpec }
