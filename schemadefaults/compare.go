@@ -7,12 +7,12 @@ import (
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
 )
 
-// Change is a default that an upgrade adds, changes or drops.
+// Change is a field of stored objects whose value an upgrade changes through a default.
 type Change struct {
 	CRD     string `json:"crd"`     // such as "widgets.example.com"
 	Version string `json:"version"` // such as "v1"
 	Path    string `json:"path"`    // in the syntax of Options.Paths
-	Old     any    `json:"old"`     // as Finding.Value; nil if the default is added
+	Old     any    `json:"old"`     // as Finding.Value; nil if the default is added, or now replaces null
 	New     any    `json:"new"`     // nil if it is dropped
 }
 
@@ -21,11 +21,21 @@ type Change struct {
 // It takes both as they are shipped, strips nothing, and lists the operator's own
 // defaults too.
 //
-// A default counts if it is in a released version, and its parent was released or
-// is itself filled in by a default. So a new CRD, a new version, and the inside of
-// a new optional field are left out.
+// A default that is added, changed or dropped counts if it is in a released version,
+// and its parent was released or is itself filled in by a default. So a new CRD, a
+// new version, and the inside of a new optional field are left out. Two more sorts
+// of change count:
 //
-// Both arguments are manifests as for [Strip], and each must hold a CRD.
+//   - A field with a default is no longer nullable, so a stored null reads as the
+//     default.
+//   - The storage version moves, to a released version or a new one. At its next
+//     write an object gets the defaults that only that version has, and loses the
+//     defaulted fields that it lacks. These changes carry the new storage version.
+//     Fields are matched by path, whatever a conversion webhook does with them.
+//
+// Both arguments are manifests as for [Strip], and each must hold a CRD. Compare
+// ignores the CRDs and versions that manifest lacks, so that it can be called for one
+// CRD at a time. The command's -compare fails for those, and so is the better gate.
 func Compare(released, manifest []byte) ([]Change, error) {
 	before, err := baseline.Read(released)
 	if err != nil {
@@ -35,12 +45,11 @@ func Compare(released, manifest []byte) ([]Change, error) {
 	if err != nil {
 		return nil, fmt.Errorf("schemadefaults: compare: manifest: %w", err)
 	}
-	comparison, err := before.Compare(next, nil)
-	if err != nil {
-		return nil, fmt.Errorf("schemadefaults: compare: manifest: %w", err)
+	if len(next) == 0 {
+		return nil, fmt.Errorf("schemadefaults: compare: manifest: it holds no %s", crd.Kind)
 	}
 	var changes []Change
-	for _, c := range comparison.Changes {
+	for _, c := range before.Compare(next).Changes {
 		changes = append(changes, Change{CRD: c.CRD, Version: c.Version, Path: c.Path, Old: c.Old, New: c.New})
 	}
 	return changes, nil

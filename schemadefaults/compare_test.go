@@ -37,6 +37,10 @@ func TestCompareListsTheDefaultsThatStoredObjectsCanFeel(t *testing.T) {
 		{"the same value, spelt another way", "{default: {a: 1.0, b: [yes]}}", `{default: {"b": [true], "a": 1}}`, nil},
 		{"a number that becomes a string", "{default: 80}", "{default: '80'}", []string{"v1 spec 80 80"}},
 		{"null is no default", "{}", "{default: null}", nil},
+		{"nullable is dropped beside a default", "{nullable: true, default: 1}", "{default: 1}", []string{"v1 spec <nil> 1"}},
+		{"and the default is new", "{nullable: true}", "{nullable: false, default: 1}", []string{"v1 spec <nil> 1"}},
+		{"nullable is dropped with no default", "{nullable: true}", "{}", nil},
+		{"nullable is added", "{default: 1}", "{nullable: true, default: 1}", nil},
 		{"a new field of a released parent", "{properties: {a: {}}}", nested, addedInA},
 		{"a field that is removed, with its parent", nested, "{}", []string{"v1 spec.a.b 1 <nil>"}},
 		{"items and values", "{items: {additionalProperties: {}}}", "{items: {additionalProperties: {properties: {b: {default: 1}}}}}", []string{"v1 spec[]{}.b <nil> 1"}},
@@ -87,6 +91,55 @@ func TestCompareMatchesCRDsAndVersionsByName(t *testing.T) {
 			assert.Equal(t, tt.want, compare(t, tt.released, tt.next))
 		})
 	}
+}
+
+func TestCompareListsWhatAMoveOfTheStorageVersionChanges(t *testing.T) {
+	// crd has the versions v1 and v2, less one whose fields are "-".
+	crd := func(storage int, fields ...string) string {
+		text := "kind: CustomResourceDefinition\nmetadata: {name: a.example.com}\nspec:\n  versions:\n"
+		for i, properties := range fields {
+			if properties != "-" {
+				text += fmt.Sprintf("  - {name: v%d, storage: %t, schema: {openAPIV3Schema: {properties: {%s}}}}\n", i+1, i+1 == storage, properties)
+			}
+		}
+		return text
+	}
+	const none, one, three = "a: {}", "a: {default: 1}", "a: {default: 3}"
+	added := []string{"v2 a <nil> 3"}
+	tests := []struct {
+		name, released, next string
+		want                 []string
+	}{
+		{"to a released version", crd(1, none, three), crd(2, none, three), added},
+		{"to a new version", crd(1, none), crd(2, none, three), added},
+		{"and the old one goes", crd(1, none), crd(2, "-", three), added},
+		{"a default that is also new in its version is listed once", crd(1, none, none), crd(2, none, three), added},
+		{"a default that is new in the old version is listed there", crd(1, none), crd(2, three, three), []string{"v1 a <nil> 3"}},
+		{"so is one that it drops", crd(1, one), crd(2, none, none), []string{"v1 a 1 <nil>"}},
+		{"no move", crd(1, none), crd(1, none, three), nil},
+		{"the old default is written out before another applies", crd(1, one), crd(2, one, three), nil},
+		{"or before none does", crd(1, one), crd(2, one, none), nil},
+		{"a defaulted field that the new version prunes", crd(1, one), crd(2, one, ""), []string{"v2 a 1 <nil>"}},
+		{"inside a new optional field", crd(1, none), crd(2, none, "b: {properties: {"+three+"}}"), nil},
+		{"a null that the new version does not allow", crd(1, "a: {default: 3, nullable: true}"), crd(2, "a: {default: 3, nullable: true}", three), added},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			assert.Equal(t, tt.want, compare(t, tt.released, tt.next))
+		})
+	}
+}
+
+func TestTheLibraryServesALoopOverSingleCRDs(t *testing.T) {
+	named := func(name, spec string) string { return strings.Replace(widget(spec), "widgets", name, 1) }
+	released := named("widgets", "{default: 1}\n") + "---\n" + named("gadgets", "{default: 1}\n")
+	opts := schemadefaults.Options{Paths: []string{"spec"}, Baseline: []byte(released)}
+
+	_, findings := strip(t, named("news", "{default: 2}"), opts)
+
+	assert.Equal(t, []string{"spec"}, pathsOf(findings, true))
+	assert.Empty(t, compare(t, released, named("news", "{default: 2}")))
+	assert.Equal(t, []string{"v1 spec 1 2"}, compare(t, released, named("gadgets", "{default: 2}")))
 }
 
 func TestAChangeEncodesWithLowerCaseNames(t *testing.T) {

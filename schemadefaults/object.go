@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
 const crdKind = "CustomResourceDefinition"
@@ -29,7 +31,7 @@ func StripObject(crd runtime.Object, opts Options) ([]Finding, error) {
 
 func stripObject(crd runtime.Object, opts Options) ([]Finding, error) {
 	pointer := reflect.ValueOf(crd)
-	if pointer.Kind() != reflect.Pointer || pointer.IsNil() {
+	if nilcheck.IsNil(crd) || pointer.Kind() != reflect.Pointer {
 		return nil, errors.New("want a pointer to a " + crdKind + ", and not a nil one")
 	}
 	content := pointer

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/baseline"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
@@ -10,47 +11,52 @@ import (
 
 // runCompare prints the changes since the baseline, and returns how many of them
 // no -allow covers.
-func (c *command) runCompare() (notAllowed int, err error) {
-	var next []crd.CRD
-	err = c.readEach(c.inputs, func(_ string, src []byte) error {
-		crds, err := crd.ReadAll(src)
-		next = append(next, crds...)
-		return err
-	})
-	if err != nil {
-		return 0, err
-	}
-	comparison, err := c.released.Compare(next, c.allow)
+func (c *command) runCompare(next []crd.CRD) (notAllowed int, err error) {
+	comparison := c.released.Compare(next)
+	// With no change, the JSON is [] and not null.
+	changes := append(append([]baseline.Change{}, comparison.Changes...), comparison.Missing...)
+	unused, err := baseline.Allow(changes, c.allow, slices.Concat(next, c.released.All()))
 	if err != nil {
 		return 0, err
 	}
 	if c.json {
-		// With no change, the output is [] and not null.
-		err = printJSON(append([]baseline.Change{}, comparison.Changes...), c.stdout)
+		err = printJSON(changes, c.stdout)
 	} else {
-		_, err = io.WriteString(c.stdout, changeReport(comparison.Changes))
+		_, err = io.WriteString(c.stdout, changeReport(changes))
 	}
 	if err != nil {
 		return 0, err
 	}
-	for _, change := range comparison.Changes {
+	for _, change := range changes {
 		if !change.Allowed {
 			notAllowed++
 		}
 	}
 	for _, sentence := range comparison.Skipped {
-		fmt.Fprintln(c.stderr, "schemadefaults: not compared:", sentence)
+		c.notify("not compared: %s", sentence)
 	}
-	fmt.Fprintf(c.stderr, "schemadefaults: compared %s: %s\n", count(comparison.Compared, "CRD version"), conclusion(len(comparison.Changes), notAllowed))
+	for _, entry := range unused {
+		c.notify("-allow %q matched nothing; remove it, or it may accept a later change", entry)
+	}
+	c.notify("compared %s: %s", count(comparison.Compared, "CRD version"), conclusion(comparison, notAllowed))
 	return notAllowed, nil
 }
 
-func conclusion(changes, notAllowed int) string {
-	switch {
-	case changes == 0:
-		return "no default changes a stored object"
-	case notAllowed == 0:
-		return count(changes, "default") + " can change stored objects, as allowed"
+func conclusion(comparison baseline.Comparison, notAllowed int) string {
+	text := count(len(comparison.Changes), "default") + " can change stored objects"
+	if len(comparison.Changes) == 0 {
+		text = "no default changes a stored object"
 	}
-	return fmt.Sprintf("%s can change stored objects, %d not allowed; undo each change, or accept it with -allow PATH", count(changes, "default"), notAllowed)
+	remedy := "-allow PATH"
+	if missing := len(comparison.Missing); missing > 0 {
+		text += ", and the input lacks " + count(missing, "released version")
+		remedy = "-allow"
+	}
+	switch {
+	case notAllowed > 0:
+		return fmt.Sprintf("%s, %d not allowed; undo each change, or accept it with %s", text, notAllowed, remedy)
+	case len(comparison.Changes)+len(comparison.Missing) > 0:
+		return text + ", as allowed"
+	}
+	return text
 }

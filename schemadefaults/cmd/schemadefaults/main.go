@@ -8,11 +8,11 @@
 //
 // If the CRDs have been released, keep the defaults that users already have:
 //
-//	schemadefaults -w -baseline config/crd/released config/crd/bases
+//	schemadefaults -w -baseline git:v1.4.0 config/crd/bases
 //
 // In CI, fail if the next release would change a stored object through a default:
 //
-//	schemadefaults -compare -baseline config/crd/released config/crd/bases
+//	schemadefaults -compare -baseline git:v1.4.0 config/crd/bases
 //
 // "schemadefaults -h" lists the flags. The manual is docs/schemadefaults.md in
 // the repository.
@@ -27,6 +27,7 @@ import (
 	"strings"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/baseline"
+	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
 )
 
 const (
@@ -54,7 +55,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	switch {
 	case err != nil:
 		for line := range strings.SplitSeq(err.Error(), "\n") {
-			fmt.Fprintln(stderr, "schemadefaults:", line)
+			c.notify("%s", line)
 		}
 		return exitError
 	case checkFailed:
@@ -70,29 +71,32 @@ type command struct {
 	released       baseline.Baseline
 }
 
+// errNoSchema refuses input in which there is nothing to check.
+var errNoSchema = fmt.Errorf("the input holds no %s that has a schema", crd.Kind)
+
 // execute reports whether -check or -compare has found something to object to.
 func (c *command) execute() (checkFailed bool, err error) {
-	if err := c.readBaseline(); err != nil {
+	inputs, err := c.list(c.inputs)
+	if err != nil {
 		return false, err
 	}
+	if len(c.baseline) > 0 {
+		if inputs, err = c.load(inputs); err != nil {
+			return false, err
+		}
+		if err := c.readBaseline(inputs); err != nil {
+			return false, err
+		}
+	}
 	if c.compare {
-		notAllowed, err := c.runCompare()
+		notAllowed, err := c.runCompare(crdsOf(inputs))
 		return notAllowed > 0, err
 	}
-	removed, err := c.runStrip()
+	removed, err := c.runStrip(inputs)
 	return c.check && removed > 0, err
 }
 
-func (c *command) readBaseline() error {
-	if len(c.baseline) == 0 {
-		return nil
-	}
-	err := c.readEach(c.baseline, func(_ string, src []byte) error { return c.released.Add(src) })
-	if err != nil {
-		return err
-	}
-	if err := c.released.Check(); err != nil {
-		return fmt.Errorf("-baseline %s: %w", strings.Join(c.baseline, ", "), err)
-	}
-	return nil
+// notify writes a line that is no part of the result.
+func (c *command) notify(format string, args ...any) {
+	fmt.Fprintln(c.stderr, "schemadefaults:", fmt.Sprintf(format, args...))
 }

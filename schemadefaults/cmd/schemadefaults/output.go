@@ -81,6 +81,10 @@ func (c *command) summarize(results []result) (removed int) {
 // summarizeCRD lists the findings under one heading for each reason to keep
 // them, after those that were removed.
 func (c *command) summarizeCRD(report strip.Report, out io.Writer) (removed int) {
+	if !report.HasSchema {
+		fmt.Fprintln(out, "no schema")
+		return 0
+	}
 	if len(report.Findings) == 0 {
 		fmt.Fprintln(out, "no defaults selected")
 		return 0

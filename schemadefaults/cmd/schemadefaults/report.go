@@ -31,10 +31,15 @@ type reportLine struct {
 func lineOf(change baseline.Change) reportLine {
 	verb, before, after := "changed", manifest.Format(change.Old), manifest.Format(change.New)
 	switch {
+	case change.Cause == baseline.CauseNullable:
+		before, after = "null", after+", as it is no longer nullable"
 	case change.Old == nil:
 		verb, before = "added", "none"
 	case change.New == nil:
 		verb, after = "dropped", "none"
+	}
+	if change.MovedFrom != "" {
+		after += " (at the next write, which moves an object from " + change.MovedFrom + ")"
 	}
 	return reportLine{versions: change.CRD + " " + change.Version, path: change.Steps, verb: verb, values: before + " -> " + after}
 }
@@ -49,9 +54,13 @@ func (l reportLine) below(depth int) string {
 func changeReport(changes []baseline.Change) string {
 	var out strings.Builder
 	for _, allowed := range []bool{true, false} {
-		var chosen []baseline.Change
+		var chosen, missing []baseline.Change
 		for _, change := range changes {
-			if change.Allowed == allowed {
+			switch {
+			case change.Allowed != allowed:
+			case change.Cause == baseline.CauseMissing:
+				missing = append(missing, change)
+			default:
 				chosen = append(chosen, change)
 			}
 		}
@@ -62,6 +71,13 @@ func changeReport(changes []baseline.Change) string {
 			}
 			out.WriteString("\n")
 			writeSection(&out, section)
+		}
+		for _, change := range missing {
+			remedy := fmt.Sprintf("; if that is meant, pass -allow %s/%s", change.CRD, change.Version)
+			if allowed {
+				remedy = ", allowed"
+			}
+			fmt.Fprintf(&out, "%s %s: released, but missing from the input%s\n", change.CRD, change.Version, remedy)
 		}
 	}
 	return out.String()
@@ -102,7 +118,7 @@ func writeSection(out *strings.Builder, lines []reportLine) {
 // It starts at root, and takes apart each subtree that has no equal.
 func findRepeats(root subtree) (single []reportLine, groups [][]subtree) {
 	for pending := root.children(&single); len(pending) > 0; {
-		// Only the largest subtrees are settled in a round. A smaller one may
+		// Only the largest subtrees are decided in a round. A smaller one may
 		// yet turn out to equal a part of one that is taken apart.
 		largest := len(slices.MaxFunc(pending, func(a, b subtree) int { return len(a.lines) - len(b.lines) }).lines)
 		var candidates, rest []subtree

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/markers"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/strip"
@@ -15,12 +16,19 @@ type result struct {
 	reports []strip.Report
 }
 
+func (r result) hasSchema() bool {
+	return slices.ContainsFunc(r.reports, func(report strip.Report) bool { return report.HasSchema })
+}
+
 // runStrip strips the inputs, and returns how many defaults went, or with -check
 // would go. After an error in any input it writes nothing.
-func (c *command) runStrip() (removed int, err error) {
-	results, err := c.stripInputs()
+func (c *command) runStrip(inputs []file) (removed int, err error) {
+	results, err := c.stripInputs(inputs)
 	if err != nil {
 		return 0, err
+	}
+	if c.check && !slices.ContainsFunc(results, result.hasSchema) {
+		return 0, errNoSchema
 	}
 	if c.write {
 		if err := replaceFiles(results); err != nil {
@@ -40,7 +48,7 @@ func (c *command) runStrip() (removed int, err error) {
 }
 
 // stripInputs works out every result, and writes nothing.
-func (c *command) stripInputs() ([]result, error) {
+func (c *command) stripInputs(inputs []file) ([]result, error) {
 	config := strip.Config{Paths: c.paths, Keep: c.keep, Baseline: c.released}
 	if len(c.markers) > 0 {
 		var err error
@@ -53,12 +61,12 @@ func (c *command) stripInputs() ([]result, error) {
 		return nil, err
 	}
 	var results []result
-	err = c.readEach(c.inputs, func(name string, src []byte) error {
+	err = c.readEach(inputs, func(f file, src []byte) error {
 		text, reports, err := run.Manifest(src)
 		if err != nil {
 			return err
 		}
-		r := result{name: name, changed: !bytes.Equal(text, src), reports: reports}
+		r := result{name: f.name, changed: !bytes.Equal(text, src), reports: reports}
 		if c.printsManifests() || c.write && r.changed {
 			r.text = text
 		}

@@ -3,6 +3,7 @@ package baseline
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
@@ -17,22 +18,22 @@ type Baseline struct {
 // Read returns the CRDs in one manifest, which must have some.
 func Read(src []byte) (Baseline, error) {
 	var b Baseline
-	if err := b.Add(src); err != nil {
+	crds, err := crd.ReadAll(src)
+	if err != nil {
 		return b, err
 	}
+	b.Add(crds...)
 	return b, b.Check()
 }
 
-// Add reads the CRDs in a manifest.
-func (b *Baseline) Add(src []byte) error {
+// Add takes crds as released.
+func (b *Baseline) Add(crds ...crd.CRD) {
 	if b.crds == nil {
 		b.crds = map[string][]crd.CRD{}
 	}
-	crds, err := crd.ReadAll(src)
 	for _, c := range crds {
 		b.crds[c.Name] = append(b.crds[c.Name], c)
 	}
-	return err
 }
 
 // Check returns an error if no CRD was added. Such a baseline would protect
@@ -47,8 +48,19 @@ func (b *Baseline) Check() error {
 // IsEmpty reports whether no CRD was added.
 func (b *Baseline) IsEmpty() bool { return len(b.crds) == 0 }
 
-// Has reports whether a CRD was released.
-func (b *Baseline) Has(crdName string) bool { return len(b.crds[crdName]) > 0 }
+// Has reports whether a CRD was released. A patch for it does not count.
+func (b *Baseline) Has(crdName string) bool {
+	return slices.ContainsFunc(b.crds[crdName], func(c crd.CRD) bool { return !c.IsPatch() })
+}
+
+// All returns the CRDs in the order of their names.
+func (b *Baseline) All() []crd.CRD {
+	var all []crd.CRD
+	for _, name := range slices.Sorted(maps.Keys(b.crds)) {
+		all = append(all, b.crds[name]...)
+	}
+	return all
+}
 
 // Default returns the default that one of the named versions has at path. Of
 // several copies of the CRD that have one, the last counts.

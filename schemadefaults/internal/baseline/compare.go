@@ -2,14 +2,22 @@ package baseline
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/manifest"
-	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/pattern"
+)
+
+// Cause is what an upgrade does to bring a Change about.
+type Cause string
+
+// The causes, as -json prints them.
+const (
+	CauseDefault  Cause = ""         // It adds, changes or drops a default.
+	CauseNullable Cause = "nullable" // It drops nullable beside a default.
+	CauseStorage  Cause = "storage"  // It moves the storage version.
+	CauseMissing  Cause = "missing"  // It lacks a released version. Such a Change has no path.
 )
 
 // Change is the library's type of that name, and what the command's report needs
@@ -20,9 +28,11 @@ type Change struct {
 	Path    string `json:"path"`
 	Old     any    `json:"old"`
 	New     any    `json:"new"`
+	Allowed bool   `json:"allowed"`
+	Cause   Cause  `json:"cause,omitempty"`
 
-	Steps   crd.Path `json:"-"` // This is Path, parsed.
-	Allowed bool     `json:"-"`
+	Steps     crd.Path `json:"-"` // This is Path, parsed.
+	MovedFrom string   `json:"-"` // This is the old storage version, if the Change comes with a move.
 }
 
 // Comparison is the difference between a Baseline and the CRDs of an upgrade.
@@ -30,105 +40,89 @@ type Comparison struct {
 	// Changes is sorted by CRD, version and path.
 	Changes []Change
 
+	// Missing has a Change for each released version that the upgrade lacks.
+	Missing []Change
+
 	// Compared counts the versions that are on both sides.
 	Compared int
 
-	// Skipped has a sentence for each version that is on one side only.
+	// Skipped has a sentence for each thing that could not be compared.
 	Skipped []string
-}
-
-// Compare returns the changes of defaults that stored objects can feel when the
-// CRDs in b are replaced by those in next. Each copy of a CRD in next is compared
-// with each copy in b. It is an error if a path in allow is on neither side.
-func (b *Baseline) Compare(next []crd.CRD, allow []string) (Comparison, error) {
-	if len(next) == 0 {
-		return Comparison{}, fmt.Errorf("the input holds no %s", crd.Kind)
-	}
-	allowed, err := pattern.Parse("allow", allow)
-	if err != nil {
-		return Comparison{}, err
-	}
-	if err := checkPaths(allowed, slices.Concat(next, b.all())); err != nil {
-		return Comparison{}, err
-	}
-	var changes []Change
-	compared := map[crdVersion]bool{}
-	for _, c := range next {
-		for _, version := range versionsOf(c) {
-			for _, released := range b.crds[c.Name] {
-				if found, wasReleased := diffVersion(released, c, version.name); wasReleased {
-					changes = append(changes, found...)
-					compared[version] = true
-				}
-			}
-		}
-	}
-	for i, change := range changes {
-		changes[i].Allowed = slices.ContainsFunc(allowed, func(p *pattern.Pattern) bool {
-			return p.Covers(change.CRD, change.Version, change.Steps)
-		})
-	}
-	slices.SortFunc(changes, compareChanges)
-	return Comparison{
-		Changes:  slices.CompactFunc(changes, func(a, b Change) bool { return compareChanges(a, b) == 0 }),
-		Compared: len(compared),
-		Skipped:  slices.Concat(skipped(next, compared, "the baseline"), skipped(b.all(), compared, "the input")),
-	}, nil
-}
-
-// all returns the CRDs in the order of their names.
-func (b *Baseline) all() []crd.CRD {
-	var all []crd.CRD
-	for _, name := range slices.Sorted(maps.Keys(b.crds)) {
-		all = append(all, b.crds[name]...)
-	}
-	return all
-}
-
-// checkPaths returns an error for each pattern that names no field of crds.
-func checkPaths(patterns []*pattern.Pattern, crds []crd.CRD) error {
-	var names []string
-	for _, c := range crds {
-		names = append(names, c.Name)
-		for _, version := range c.Versions {
-			for _, p := range patterns {
-				p.Find(c, version)
-			}
-		}
-	}
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	var errs []error
-	for _, p := range patterns {
-		errs = append(errs, p.Check(names))
-	}
-	return errors.Join(errs...)
 }
 
 type crdVersion struct{ crd, name string }
 
-// versionsOf returns the versions of c that have a schema.
-func versionsOf(c crd.CRD) []crdVersion {
-	var versions []crdVersion
-	for _, version := range c.Versions {
-		for _, name := range version.Names {
-			versions = append(versions, crdVersion{c.Name, name})
-		}
-	}
-	return versions
-}
-
-// skipped describes the versions of crds that were not compared.
-func skipped(crds []crd.CRD, compared map[crdVersion]bool, otherSide string) []string {
-	var sentences []string
-	for _, c := range crds {
-		for _, version := range versionsOf(c) {
-			if !compared[version] {
-				sentences = append(sentences, fmt.Sprintf("%s %s is not in %s", version.crd, version.name, otherSide))
+// Compare returns the changes of defaults that stored objects can feel when the
+// CRDs in b are replaced by those in next. Each copy of a CRD in next is compared
+// with each copy in b.
+func (b *Baseline) Compare(next []crd.CRD) Comparison {
+	var result Comparison
+	compared := map[crdVersion]bool{}
+	for _, c := range next {
+		for _, released := range b.crds[c.Name] {
+			for _, version := range c.VersionNames() {
+				switch {
+				case !released.Defines(version) || !c.Defines(version):
+				case c.Root(version) != nil:
+					result.Changes = append(result.Changes, diffVersion(released, c, version)...)
+					compared[crdVersion{c.Name, version}] = true
+				case released.Root(version) == nil: // Both store anything, and have no defaults.
+					compared[crdVersion{c.Name, version}] = true
+				}
+			}
+			if movesStorage(released, c) {
+				result.Changes = append(result.Changes, diffStorage(released, c)...)
+				if c.ConvertsByWebhook {
+					result.Skipped = append(result.Skipped, fmt.Sprintf("what the webhook of %s does between %s and %s; fields were matched by path", c.Name, released.Storage, c.Storage))
+				}
 			}
 		}
 	}
-	slices.Sort(sentences)
-	return slices.Compact(sentences)
+	result.Compared = len(compared)
+	result.Changes = sortedOnce(result.Changes)
+	result.Missing = b.missing(compared)
+	result.Skipped = slices.Compact(slices.Sorted(slices.Values(append(result.Skipped, b.skipped(next, compared)...))))
+	return result
+}
+
+// missing returns a Change for each released version that was not compared.
+func (b *Baseline) missing(compared map[crdVersion]bool) []Change {
+	var changes []Change
+	for _, c := range b.All() {
+		for _, version := range c.VersionNames() {
+			if c.Defines(version) && !compared[crdVersion{c.Name, version}] {
+				changes = append(changes, Change{CRD: c.Name, Version: version, Cause: CauseMissing})
+			}
+		}
+	}
+	return sortedOnce(changes)
+}
+
+// skipped describes the versions of next that were not compared.
+func (b *Baseline) skipped(next []crd.CRD, compared map[crdVersion]bool) []string {
+	var sentences []string
+	for _, c := range next {
+		for _, version := range c.VersionNames() {
+			named := func(released crd.CRD) bool { return slices.Contains(released.VersionNames(), version) }
+			switch {
+			case compared[crdVersion{c.Name, version}]:
+			case slices.ContainsFunc(b.crds[c.Name], named):
+				sentences = append(sentences, fmt.Sprintf("%s %s lacks a schema on one side or both; if it is a template, render it first", c.Name, version))
+			default:
+				sentences = append(sentences, fmt.Sprintf("%s %s is not in the baseline", c.Name, version))
+			}
+		}
+	}
+	return sentences
+}
+
+// sortedOnce sorts changes. Of those that differ only in their cause, it keeps the
+// one that is simplest to explain.
+func sortedOnce(changes []Change) []Change {
+	slices.SortFunc(changes, func(a, b Change) int {
+		return cmp.Or(compareChanges(a, b), cmp.Compare(a.MovedFrom, b.MovedFrom), cmp.Compare(a.Cause, b.Cause))
+	})
+	return slices.CompactFunc(changes, func(a, b Change) bool { return compareChanges(a, b) == 0 })
 }
 
 func compareChanges(a, b Change) int {

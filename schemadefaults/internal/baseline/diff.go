@@ -1,24 +1,40 @@
 package baseline
 
 import (
+	"cmp"
 	"reflect"
-	"slices"
 
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/crd"
 	"github.com/ctrlsync/ctrlsync/schemadefaults/internal/manifest"
 )
 
-// diffVersion returns the changes in one version of next, and whether released
-// has that version at all.
-func diffVersion(released, next crd.CRD, version string) (changes []Change, wasReleased bool) {
-	// Only a CRD that does not prune can do without a schema. Any other is a patch.
-	wasReleased = released.Root(version) != nil || released.PreservesUnknownFields && slices.Contains(released.Schemaless, version)
-	if !wasReleased {
-		return nil, false
-	}
+// diffVersion returns the changes in one version, which released defines and for
+// which next has a schema.
+func diffVersion(released, next crd.CRD, version string) []Change {
 	d := differ{crd: next.Name, version: version}
 	d.diffChildren(released.Root(version), next.Root(version), contents{anything: released.PreservesUnknownFields})
-	return d.changes, true
+	return d.changes
+}
+
+// movesStorage reports whether next stores objects in another version than released.
+func movesStorage(released, next crd.CRD) bool {
+	return released.Storage != next.Storage && released.Defines(released.Storage) && next.Root(next.Storage) != nil
+}
+
+// diffStorage returns the changes that an object meets when its next write moves it
+// to the storage version of next.
+//
+// The API server reads the object with the defaults of the version that it is stored
+// in, and writes those values out. So a field that has a default there keeps its
+// value, whatever the default in the new version, unless that version prunes it.
+func diffStorage(released, next crd.CRD) []Change {
+	from := released.Root(released.Storage)
+	d := differ{
+		crd: next.Name, version: next.Storage,
+		movedFrom: released.Storage, readWith: cmp.Or(next.Root(released.Storage), from),
+	}
+	d.diffChildren(from, next.Root(next.Storage), contents{anything: released.PreservesUnknownFields})
+	return d.changes
 }
 
 // contents tells what an object can hold at a field, besides what the released
@@ -34,7 +50,13 @@ type contents struct {
 
 type differ struct {
 	crd, version string
-	changes      []Change
+
+	// These are set only for a move of the storage version. They are the old one, and
+	// the schema with which the upgraded CRD reads the objects that are stored in it.
+	movedFrom string
+	readWith  *crd.Schema
+
+	changes []Change
 }
 
 // diffChildren compares the defaults below a field that an object can have.
@@ -46,14 +68,17 @@ type differ struct {
 func (d *differ) diffChildren(released, next *crd.Schema, parent contents) {
 	for _, child := range next.Children {
 		before := released.Child(child.Step)
-		d.diffDefault(before, child)
 		held := contents{
 			anything: parent.anything || before == nil && storesUnlisted(released, child.Step),
 			defaults: valuesAt(parent.defaults, child.Step),
 		}
-		if child.DefaultValue() != nil {
-			held.defaults = append(held.defaults, child.Default().Value)
+		if !d.isFilledBeforeMove(child) {
+			d.diffDefault(before, child)
+			if child.DefaultValue() != nil {
+				held.defaults = append(held.defaults, child.Default().Value)
+			}
 		}
+		d.diffNullable(before, child)
 		if before != nil || held.anything || len(held.defaults) > 0 {
 			d.diffChildren(before, child, held)
 		}
@@ -62,24 +87,51 @@ func (d *differ) diffChildren(released, next *crd.Schema, parent contents) {
 		return
 	}
 	for _, before := range released.Children {
-		if next.Child(before.Step) == nil {
-			before.WalkDefaults(func(s *crd.Schema) { d.diffDefault(s, nil) })
+		if next.Child(before.Step) != nil {
+			continue
 		}
+		before.WalkDefaults(func(s *crd.Schema) {
+			// A move loses a value that was filled in only if the field is pruned.
+			if d.movedFrom == "" || d.isFilledBeforeMove(s) && !storesUnlisted(next, before.Step) {
+				d.diffDefault(s, nil)
+			}
+		})
 	}
+}
+
+// isFilledBeforeMove reports whether the old storage version has a default for the
+// field of s.
+func (d *differ) isFilledBeforeMove(s *crd.Schema) bool {
+	return d.readWith != nil && d.readWith.At(s.Path()).DefaultValue() != nil
 }
 
 // diffDefault records a Change if two schemas of one field differ in their
 // defaults. One of them may be nil.
 func (d *differ) diffDefault(released, next *crd.Schema) {
 	old, current := released.DefaultValue(), next.DefaultValue()
-	if reflect.DeepEqual(old, current) {
-		return
+	switch {
+	case reflect.DeepEqual(old, current):
+	case d.movedFrom == "":
+		d.record(cmp.Or(next, released), old, current, CauseDefault)
+	case current != nil || next == nil: // Otherwise it is the old version that drops it.
+		d.record(cmp.Or(next, released), old, current, CauseStorage)
 	}
-	if next == nil {
-		next = released
+}
+
+// diffNullable records a Change if a null that was stored now reads as the default.
+// released may be nil.
+func (d *differ) diffNullable(released, next *crd.Schema) {
+	if released != nil && isTrue(released, "nullable") && !isTrue(next, "nullable") && next.DefaultValue() != nil {
+		d.record(next, nil, next.DefaultValue(), CauseNullable)
 	}
-	path := next.Path()
-	d.changes = append(d.changes, Change{CRD: d.crd, Version: d.version, Path: path.String(), Old: old, New: current, Steps: path})
+}
+
+func (d *differ) record(field *crd.Schema, old, current any, cause Cause) {
+	path := field.Path()
+	d.changes = append(d.changes, Change{
+		CRD: d.crd, Version: d.version, Path: path.String(), Old: old, New: current,
+		Cause: cause, Steps: path, MovedFrom: d.movedFrom,
+	})
 }
 
 // storesUnlisted reports whether an object that was stored under s can have a value

@@ -21,6 +21,13 @@ type CRD struct {
 	// Schemaless names the versions that have no schema, and so are not in Versions.
 	Schemaless []string
 
+	// Storage names the version in which objects are written. It is empty if the
+	// text does not say, as in a patch or behind a Helm directive.
+	Storage string
+
+	// ConvertsByWebhook is set if a field may have another path in another version.
+	ConvertsByWebhook bool
+
 	// PreservesUnknownFields is set if the API server stores fields that the schema
 	// lacks. That is what a v1beta1 CRD gets unless it asks otherwise.
 	PreservesUnknownFields bool
@@ -35,6 +42,25 @@ func (c CRD) Root(version string) *Schema {
 	}
 	return nil
 }
+
+// VersionNames returns the names of all versions, with a schema or without.
+func (c CRD) VersionNames() []string {
+	var names []string
+	for _, v := range c.Versions {
+		names = append(names, v.Names...)
+	}
+	return append(names, c.Schemaless...)
+}
+
+// Defines reports whether c says what an object of the named version can hold. Only
+// a CRD that does not prune can do so without a schema. Any other is a patch, or a
+// template whose schema comes from an include.
+func (c CRD) Defines(version string) bool {
+	return c.Root(version) != nil || c.PreservesUnknownFields && slices.Contains(c.Schemaless, version)
+}
+
+// IsPatch reports whether c defines none of its versions.
+func (c CRD) IsPatch() bool { return !slices.ContainsFunc(c.VersionNames(), c.Defines) }
 
 // Version is a schema and the API versions that it serves.
 type Version struct {
@@ -122,6 +148,8 @@ func (r *reader) crd(node *manifest.Node) {
 		Name:  node.Get("metadata", "name").Scalar(),
 		Group: spec.Get("group").Scalar(),
 		Kind:  spec.Get("names", "kind").Scalar(),
+
+		ConvertsByWebhook: spec.Get("conversion", "strategy").Scalar() == "Webhook",
 	}
 	preserves := spec.Get("preserveUnknownFields").Scalar()
 	crd.PreservesUnknownFields = preserves == "true" || preserves == "" && strings.HasSuffix(node.Get("apiVersion").Scalar(), "/v1beta1")
@@ -131,13 +159,16 @@ func (r *reader) crd(node *manifest.Node) {
 		if name == "" {
 			return
 		}
-		common.Names = []string{name}
+		common.Names, crd.Storage = []string{name}, name
 	}
 	for i, item := range versions {
 		version := r.expect(item.Value, "a version", manifest.Map)
 		name := version.Get("name").Scalar()
 		if name == "" {
 			r.fail(item.Value, "a version has no name")
+		}
+		if version.Get("storage").Scalar() == "true" {
+			crd.Storage = name
 		}
 		schema := r.get(r.get(version, "schema", manifest.Map), "openAPIV3Schema", manifest.Map)
 		if schema == nil {

@@ -3,6 +3,7 @@ package crd
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -24,6 +25,14 @@ func Items() Step { return Step{name: "[]"} }
 // Values is the step to the values of a map.
 func Values() Step { return Step{name: "{}"} }
 
+// AnyField is the wildcard *, which stands for one field.
+func AnyField() Step { return Step{name: "*"} }
+
+// AnyFields is the wildcard **, which stands for any number of steps.
+func AnyFields() Step { return Step{name: "**"} }
+
+func isWildcard(name string) bool { return name == "*" || name == "**" }
+
 // FieldName returns the name of the property that s leads to, if it is one.
 func (s Step) FieldName() (string, bool) { return s.name, s.isField }
 
@@ -42,6 +51,33 @@ func (s Step) Keys() []string {
 // empty Path is the whole resource.
 type Path []Step
 
+// HasWildcard reports whether p can name several fields.
+func (p Path) HasWildcard() bool {
+	return slices.Contains(p, AnyField()) || slices.Contains(p, AnyFields())
+}
+
+// Covers reports whether field is one that p names, or is below one.
+func (p Path) Covers(field Path) bool {
+	switch {
+	case len(p) == 0:
+		return true
+	case p[0] == AnyFields():
+		return p[1:].Covers(field) || len(field) > 0 && p.Covers(field[1:])
+	case len(field) == 0:
+		return false
+	case p[0] == AnyField() && field[0] != Items():
+		// The [] or {} after a field may be left to the wildcard, and the key of a
+		// map counts as a field, as it looks like one in an object.
+		for field = field[1:]; !p[1:].Covers(field); field = field[1:] {
+			if len(field) == 0 || field[0].isField {
+				return false
+			}
+		}
+		return true
+	}
+	return p[0] == field[0] && p[1:].Covers(field[1:])
+}
+
 // needsQuotes reports whether a name that holds r must be quoted.
 func needsQuotes(r rune) bool {
 	return strings.ContainsRune(`.[]{}":,`, r) || unicode.IsSpace(r) || !unicode.IsPrint(r) || r == utf8.RuneError
@@ -57,7 +93,7 @@ func (p Path) String() string {
 		if step.isField && i > 0 {
 			text.WriteByte('.')
 		}
-		if step.isField && (step.name == "" || strings.ContainsFunc(step.name, needsQuotes)) {
+		if step.isField && (step.name == "" || isWildcard(step.name) || strings.ContainsFunc(step.name, needsQuotes)) {
 			text.WriteString(strconv.Quote(step.name))
 		} else {
 			text.WriteString(step.name)
@@ -92,7 +128,8 @@ func ParsePath(text string) (Path, error) {
 		if err != nil {
 			return nil, err
 		}
-		path, rest = append(path, Field(name)), after
+		step := Step{name: name, isField: rest[0] == '"' || !isWildcard(name)}
+		path, rest = append(path, step), after
 	}
 	return path, nil
 }

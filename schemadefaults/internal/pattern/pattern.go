@@ -24,28 +24,44 @@ type Pattern struct {
 	closestMiss crd.Miss
 }
 
-// Parse reads the paths that were given for one option.
+// Parse reads the paths that were given for one option. They may have no wildcard.
 func Parse(option string, texts []string) ([]*Pattern, error) {
 	patterns := make([]*Pattern, len(texts))
 	for i, text := range texts {
-		p := &Pattern{option: option, text: strings.TrimSpace(text)}
-		path := p.text
-		if prefix, rest, found := strings.Cut(path, ":"); found && !strings.Contains(prefix, `"`) {
-			var hasVersion bool
-			p.crd, p.version, hasVersion = strings.Cut(strings.TrimSpace(prefix), "/")
-			if p.crd == "" || hasVersion && p.version == "" {
-				return nil, p.errorf("the prefix must be CRD: or CRD/VERSION:")
-			}
-			path = strings.TrimSpace(rest)
+		p, err := ParseWithWildcards(option, text)
+		if err != nil {
+			return nil, err
 		}
-		var err error
-		if p.path, err = crd.ParsePath(path); err != nil {
-			return nil, p.errorf("%w", err)
+		if p.HasWildcard() {
+			return nil, p.errorf("only -allow takes * and **; a path already selects all that is below it")
 		}
 		patterns[i] = p
 	}
 	return patterns, nil
 }
+
+// ParseWithWildcards reads one path, in which * and ** may stand for fields.
+func ParseWithWildcards(option, text string) (*Pattern, error) {
+	p := &Pattern{option: option, text: strings.TrimSpace(text)}
+	path := p.text
+	if prefix, rest, found := strings.Cut(path, ":"); found && !strings.Contains(prefix, `"`) {
+		var hasVersion bool
+		p.crd, p.version, hasVersion = strings.Cut(strings.TrimSpace(prefix), "/")
+		if p.crd == "" || hasVersion && p.version == "" {
+			return nil, p.errorf("the prefix must be CRD: or CRD/VERSION:")
+		}
+		path = strings.TrimSpace(rest)
+	}
+	var err error
+	if p.path, err = crd.ParsePath(path); err != nil {
+		return nil, p.errorf("%w", err)
+	}
+	return p, nil
+}
+
+// HasWildcard reports whether p can name several fields. [Pattern.Find] does not
+// work for such a one.
+func (p *Pattern) HasWildcard() bool { return p.path.HasWildcard() }
 
 func (p *Pattern) errorf(format string, args ...any) error {
 	return fmt.Errorf("%s %q: %w", p.option, p.text, fmt.Errorf(format, args...))
@@ -56,8 +72,7 @@ func (p *Pattern) String() string { return p.text }
 
 // Covers reports whether a field is the one that p names, or is below it.
 func (p *Pattern) Covers(crdName, version string, field crd.Path) bool {
-	return p.AppliesTo(crdName) && (p.version == "" || p.version == version) &&
-		len(field) >= len(p.path) && slices.Equal(field[:len(p.path)], p.path)
+	return p.AppliesTo(crdName) && (p.version == "" || p.version == version) && p.path.Covers(field)
 }
 
 // AppliesTo reports whether p has no prefix, or one that names this CRD.

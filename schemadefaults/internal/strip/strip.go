@@ -27,6 +27,9 @@ type Report struct {
 	CRD      string
 	Findings []Finding
 
+	// HasSchema is false if there was nothing to look at, as in a patch.
+	HasSchema bool
+
 	// DetectableLeft counts the defaults that are not selected, because paths or
 	// markers have turned detection off, and that detection would have removed.
 	DetectableLeft int
@@ -86,7 +89,7 @@ func (r *Run) Manifest(src []byte) ([]byte, []Report, error) {
 		}
 		refused := doc.Remove(unwanted)
 		for i, c := range crds {
-			report := Report{CRD: c.Name, DetectableLeft: left[i]}
+			report := Report{CRD: c.Name, HasSchema: len(c.Versions) > 0, DetectableLeft: left[i]}
 			for _, d := range decisions[i] {
 				if reason := refused[d.schema.Default().Site]; d.Removed && reason != "" {
 					d.Removed, d.Reason = false, reason
