@@ -1,25 +1,3 @@
-// Package schemadefaults removes, from a CustomResourceDefinition, the defaults
-// that came with the Kubernetes types it embeds.
-//
-// The API server applies a CRD's defaults whenever it reads an object. So when
-// a newer k8s.io/api adds a default to a field of a pod template, upgrading the
-// CRD changes every stored template, and an operator that compares or hashes
-// templates restarts every pod. Without the default in the CRD, the template
-// stays as the user wrote it, and the pods made from it are defaulted as usual.
-//
-// [Strip] works on YAML or JSON text and changes no other byte. [StripObject]
-// works on a decoded CRD. With zero [Options] they find pod specs, containers,
-// volumes and the like by their fields, and leave the operator's own defaults
-// alone. A default that the schema depends on, such as that of a list's key,
-// stays and is reported with the reason.
-//
-// Removing a default can change a template as adding one does. If the CRD has
-// been released, set Options.Baseline, so that only new defaults go. [Compare]
-// lists the defaults, the operator's own included, by which a release would
-// change stored objects.
-//
-// Most projects run the command in cmd/schemadefaults after controller-gen, and
-// hash templates with the templatehash package.
 package schemadefaults
 
 import (

@@ -24,7 +24,7 @@ func Example() {
 	pod := corev1.Pod{Spec: *template.Spec.DeepCopy()}
 	pod.Labels = map[string]string{hashLabel: hash}
 
-	// On a later sync, replace the pod only if the template has changed.
+	// On a later sync, ask whether the template has changed since.
 	template.Spec.Containers[0].Image = "web:2"
 	current, err := templatehash.Matches(pod.Labels[hashLabel], template)
 	if err != nil {
@@ -33,6 +33,20 @@ func Example() {
 
 	fmt.Println(hash, current)
 	// Output: v1-b60e34ee58722c6e false
+}
+
+func ExampleOf_withoutAField() {
+	template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+		Containers:  []corev1.Container{{Name: "web", Image: "web:1"}},
+		Tolerations: []corev1.Toleration{{Key: "spot"}},
+	}}
+
+	hashed := template.DeepCopy()
+	hashed.Spec.Tolerations = nil
+	hash, err := templatehash.Of(hashed)
+
+	fmt.Println(hash, err)
+	// Output: v1-b60e34ee58722c6e <nil>
 }
 
 func ExampleOf_untyped() {

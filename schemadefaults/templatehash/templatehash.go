@@ -1,18 +1,3 @@
-// Package templatehash gives a pod template, or any other value, a hash that
-// survives upgrades of the operator and of k8s.io/api.
-//
-// Store the result of [Of] on what you make from the template, in a label or a
-// name. Later, ask [Matches] whether that was made from the current template.
-//
-// The hash depends on what the template says, not on the Go types that hold it.
-// Fields count by their JSON names, and a field that is zero and not a pointer
-// counts as absent. So new fields, reordered fields, nil against empty, and
-// 1000m against 1 change nothing. Map entries, list items and pointers that are
-// not nil always count. In untyped data, everything counts but the order of
-// keys and the keys whose value is null.
-//
-// The hash of a given template will never change. docs/templatehash.md in the
-// repository specifies the format.
 package templatehash
 
 import (
@@ -31,7 +16,8 @@ const (
 // a label value, and as a name or part of one.
 //
 // template may be a value or a pointer, typed or unstructured. It is only read.
-// It is an error if it is nil, or holds something that JSON cannot.
+// It is an error if it is nil, or holds a cycle, a function, a channel or a number
+// that JSON lacks.
 func Of(template any) (string, error) {
 	return hashV1(template)
 }

@@ -60,7 +60,7 @@ spec:
 `
 
 // Users store these values. If this test fails, mend the code, not the test.
-// Each text is written from docs/templatehash.md, so that the two are held
+// Each text is written from the format in doc.go, so that the two are held
 // together as well.
 func TestHashesNeverChange(t *testing.T) {
 	var web corev1.PodTemplateSpec

@@ -68,7 +68,7 @@ func shell(t *testing.T, script string) {
 	}
 	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
 	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")
-	const commit = "commit() { git add -A && git -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m test; }\n"
+	const commit = "commit() { git add -A \"$@\" && git -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m test; }\n"
 	out, err := exec.Command("sh", "-ec", commit+script).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 }
@@ -96,7 +96,7 @@ func TestAGitBaselineIsTheInputAsItWasAtTheRef(t *testing.T) {
 		{"from the folder itself", "", "op/crds", ".", changed},
 		{"from beside it", "", "testdata", "../op/crds/", changed},
 		{"from a linked folder", "", "chart/crds", "../crds", changed},
-		{"from the top", "git rm -qr testdata; commit; git tag -f v1; cp op/crds/dbs.yaml x; sed 's/default: 2/default: 3/' x > op/crds/dbs.yaml", ".", ".", strings.Replace(changed, "1 -> 2", "2 -> 3", 1)},
+		{"from the top", "git checkout -q v1; rm -r testdata; commit; git tag -f v1; git checkout -q @{-1} -- op", ".", ".", changed},
 		{"a link to a folder leads to the files of that time", "", ".", "chart/crds", changed},
 		{"so does a link to a file", "", ".", "links", changed},
 		{"a link that is new", "ln -s op/crds new; rm op/crds/widgets.yaml", ".", "new", changed + missing},
@@ -141,8 +141,9 @@ func TestAGitBaselineKeepsReleasedDefaultsInAFileThatHasMoved(t *testing.T) {
 func TestAGitBaselineThatCannotWorkSaysWhy(t *testing.T) {
 	inRepository(t)
 	shell(t, `sed s/widgets/gadgets/ op/crds/widgets.yaml > new.yaml; cp op/crds/dbs.yaml good
-		echo 'a: b: c' >> op/crds/dbs.yaml; git add op; git -c user.name=test -c user.email=test@example.com commit -qm test
-		git tag broken; mv good op/crds/dbs.yaml`)
+		echo 'a: b: c' >> op/crds/dbs.yaml; commit op
+		git tag broken; mv good op/crds/dbs.yaml; ln -s ../generated.yaml links/lost.yaml; commit op links
+		git tag dangling; rm links/lost.yaml`)
 	outside := t.TempDir()
 	t.Setenv("GIT_CEILING_DIRECTORIES", filepath.Dir(realPath(outside)))
 	require.NoError(t, os.WriteFile(filepath.Join(outside, "a.yaml"), []byte(widgets), 0o644))
@@ -154,6 +155,7 @@ func TestAGitBaselineThatCannotWorkSaysWhy(t *testing.T) {
 		{"git:v1", outside}:       "is not in a git repository",
 		{"git:v1", "-"}:           "standard input",
 		{"git:v1", "new.yaml"}:    "does not have gadgets.example.com\nschemadefaults: " + adviceForNewCRD,
+		{"git:dangling", "links"}: "dangling:links/lost.yaml: it is a link whose target is not in the commit",
 		{"git:broken", "op/crds"}: "broken:op/crds/dbs.yaml:6: invalid YAML",
 	} {
 		for _, mode := range []string{"-compare", "-w"} {

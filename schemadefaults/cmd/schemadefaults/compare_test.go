@@ -27,6 +27,7 @@ func TestCompareIsAGate(t *testing.T) {
 		"secret.yaml":   secret,
 	}
 	content["same.yaml"] = content["released.yaml"]
+	content["chart.yaml"] = content["released.yaml"] + "{{ include \"more\" . }}\n"
 	const image, imageTag, gone = "  changed spec.image: \"db:1\" -> \"db:2\"\n", "  added   spec.imageTag: none -> \"<b>\"\n", "  dropped spec.tuning.gone: 1 -> none\n"
 	const all = "dbs.example.com v1: 3 changes\n" + image + imageTag + gone
 	tests := []struct {
@@ -42,6 +43,7 @@ func TestCompareIsAGate(t *testing.T) {
 		{"allow for another version covers nothing", "next.yaml -allow dbs.example.com/v2:spec", 1, all, "3 not allowed"},
 		{"nor for another CRD", "next.yaml other.yaml -allow widgets.example.com:spec", 1, all, "3 not allowed"},
 		{"a new version is pointed out", "next.yaml", 1, all, "not compared: dbs.example.com v2 is not in the baseline"},
+		{"and what a template may hide", "chart.yaml", 0, "", "not compared: what the Helm directives of dbs.example.com write"},
 		{"an entry that accepts nothing is pointed out", "same.yaml -allow spec.image", 0, "", `-allow "spec.image" matched nothing`},
 		{"so is a wildcard", "next.yaml -allow **.imag", 1, all, `-allow "**.imag" matched nothing`},
 		{"JSON without a change is an empty list", "-json same.yaml", 0, "[]\n", ""},

@@ -70,6 +70,9 @@ func (b *Baseline) Compare(next []crd.CRD) Comparison {
 					compared[crdVersion{c.Name, version}] = true
 				}
 			}
+			if released.Templated || c.Templated {
+				result.Skipped = append(result.Skipped, fmt.Sprintf("what the Helm directives of %s write; to check that too, render the chart first", c.Name))
+			}
 			if movesStorage(released, c) {
 				result.Changes = append(result.Changes, diffStorage(released, c)...)
 				if c.ConvertsByWebhook {
@@ -107,7 +110,7 @@ func (b *Baseline) skipped(next []crd.CRD, compared map[crdVersion]bool) []strin
 			switch {
 			case compared[crdVersion{c.Name, version}]:
 			case slices.ContainsFunc(b.crds[c.Name], named):
-				sentences = append(sentences, fmt.Sprintf("%s %s lacks a schema on one side or both; if it is a template, render it first", c.Name, version))
+				sentences = append(sentences, fmt.Sprintf("%s %s lacks a schema on one side or both", c.Name, version))
 			default:
 				sentences = append(sentences, fmt.Sprintf("%s %s is not in the baseline", c.Name, version))
 			}

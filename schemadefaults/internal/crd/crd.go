@@ -25,6 +25,9 @@ type CRD struct {
 	// text does not say, as in a patch or behind a Helm directive.
 	Storage string
 
+	// Templated is set if Helm directives may add to the text.
+	Templated bool
+
 	// ConvertsByWebhook is set if a field may have another path in another version.
 	ConvertsByWebhook bool
 
@@ -149,6 +152,7 @@ func (r *reader) crd(node *manifest.Node) {
 		Group: spec.Get("group").Scalar(),
 		Kind:  spec.Get("names", "kind").Scalar(),
 
+		Templated:         r.templated,
 		ConvertsByWebhook: spec.Get("conversion", "strategy").Scalar() == "Webhook",
 	}
 	preserves := spec.Get("preserveUnknownFields").Scalar()

@@ -92,9 +92,12 @@ func (t Tree) List(name string) (names []string, isFolder bool, err error) {
 	return names, true, err
 }
 
-// Read returns the content of a file.
+// Read returns the content of a file that List or Search has named.
 func (t Tree) Read(name string) ([]byte, error) {
 	id, _, err := t.resolve(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("it is a link whose target is not in the commit")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +106,7 @@ func (t Tree) Read(name string) ([]byte, error) {
 
 // Search returns the files that hold text.
 func (t Tree) Search(text string) ([]string, error) {
-	out, err := git(t.top, "", "grep", "--no-color", "-l", "-z", "-F", "-e", text, t.commit, "--")
+	out, err := git(t.top, "", "grep", "--no-color", "--no-recurse-submodules", "-l", "-z", "-F", "-e", text, t.commit, "--")
 	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == 1 {
 		return nil, nil // Nothing matches.
 	}
