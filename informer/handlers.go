@@ -3,6 +3,7 @@ package informer
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"k8s.io/client-go/tools/cache"
@@ -41,6 +42,9 @@ func (s *sharedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventH
 
 	if h, ok := handler.(stalewatch.Handler); ok {
 		h.SetWatchReplacer(s.source.replacer.replace)
+	}
+	if h, ok := handler.(stalewatch.KindHandler); ok {
+		h.SetKind(s.source.id.gvk.Kind, reflect.TypeOf(s.source.example))
 	}
 	var replaying *replayer
 	switch {

@@ -14,6 +14,10 @@ import (
 const (
 	burstSeconds      = 10 // The budget starts with this many seconds' worth of tokens.
 	tokensPerRecovery = 10
+
+	// A key that keeps failing and recovering says nothing about an outage. Without this
+	// pause, a few such keys would lift the limit for thousands that never recover.
+	recoveryPause = 5 * time.Minute
 )
 
 // retryBudget implements Config.RetryRate. Queue.mu guards it.
@@ -63,7 +67,7 @@ func (r *failureRun[K]) Before(other *failureRun[K]) bool { return r.order > oth
 
 func newRetryBudget[K comparable](q *Queue[K], perSecond float64, maySkipBackoffs bool) *retryBudget[K] {
 	burst := int(min(max(burstSeconds*perSecond, 1), math.MaxInt32))
-	return &retryBudget[K]{queue: q, bucket: rate.NewLimiter(rate.Limit(min(perSecond, math.MaxFloat64)), burst), maySkipBackoffs: maySkipBackoffs}
+	return &retryBudget[K]{queue: q, bucket: rate.NewLimiter(rate.Limit(perSecond), burst), maySkipBackoffs: maySkipBackoffs}
 }
 
 // retry schedules a retry after backoff, which a recovery may shorten to atLeast.
@@ -79,7 +83,7 @@ func (b *retryBudget[K]) retry(e *entry[K], backoff, atLeast time.Duration) {
 	case e.syncing:
 		// This attempt supersedes a retry that an earlier one asked for.
 		b.withdraw(run)
-	case e.timers[retryTimer] != nil || run.inDue != nil:
+	case run.isPending():
 		// Calls from an event handler must not put the retry off for ever.
 		return
 	}
@@ -133,6 +137,9 @@ func (b *retryBudget[K]) release(run *failureRun[K]) {
 	b.queue.place(run.entry)
 }
 
+// isPending reports whether a retry is backing off or due.
+func (r *failureRun[K]) isPending() bool { return r.entry.timers[retryTimer] != nil || r.inDue != nil }
+
 // withdraw drops a retry that is backing off or due, and reports whether there
 // was one.
 func (b *retryBudget[K]) withdraw(run *failureRun[K]) bool {
@@ -172,7 +179,8 @@ func (b *retryBudget[K]) endRun(e *entry[K], bySync bool) {
 	b.withdraw(run)
 	e.failures = nil
 	b.queue.place(e)
-	if bySync && e.syncing && run.runningOnToken {
+	if bySync && e.syncing && run.runningOnToken && e.timers[recoveryTimer] == nil {
+		b.queue.setTimer(e, recoveryTimer, b.queue.clock.In(recoveryPause), background)
 		b.spreadRecovery()
 	}
 }

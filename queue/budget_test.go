@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
@@ -49,7 +50,7 @@ func startRetrier(t *testing.T, q *queue.Queue[string], atLeast time.Duration, f
 	return r
 }
 
-func budgeted() *queue.Queue[string] { return queue.New[string](nil, queue.Config{RetryRate: 10}) }
+func budgeted() *queue.Queue[string] { return queue.New[string](nil, queue.Config{}) }
 
 func always(string, int) bool { return true }
 
@@ -157,6 +158,45 @@ func TestAFlappingKeyDoesNotUndoAnothersBackoff(t *testing.T) {
 		assert.Len(t, r.timesOf("flapping"), 1800)
 		assert.InDelta(t, 18, len(r.timesOf("broken")), 1)
 	})
+}
+
+func TestKeysThatFlapDoNotLiftTheLimitForThoseThatNeverRecover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startRetrier(t, budgeted(), 0, func(key string, attempt int) bool { return !strings.HasPrefix(key, "flapping") || attempt%3 != 0 })
+		r.addKeys("", 10_000)
+		pass(time.Minute)
+		before, _ := r.counts()
+		for range 600 {
+			r.addKeys("flapping", 10)
+			pass(time.Second)
+		}
+
+		attempts, _ := r.counts()
+		for i := range 10 {
+			attempts -= len(r.timesOf("flapping" + testkit.Name(i)))
+		}
+		assert.Less(t, attempts-before, 11*600)
+	})
+}
+
+func TestAZeroRetryRateLimitsOnlyTheDefaultBackoff(t *testing.T) {
+	for name, tt := range map[string]struct {
+		limiter workqueue.TypedRateLimiter[string]
+		rate    float64
+		limited bool
+	}{
+		"a nil limiter":          {nil, 0, true},
+		"an infinite rate":       {nil, math.Inf(1), false},
+		"the user's own limiter": {queue.Backoff[string](5*time.Millisecond, time.Minute), 0, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := startRetrier(t, queue.New(tt.limiter, queue.Config{RetryRate: tt.rate}), 0, always)
+			r.addKeys("", 500)
+			pass(10 * time.Second)
+			attempts, _ := r.counts()
+			assert.Equal(t, tt.limited, attempts <= 2*500+200, "%s: %d attempts", name, attempts)
+		})
+	}
 }
 
 func TestARecoveryHastensOnlyWhatItMay(t *testing.T) {
@@ -305,6 +345,7 @@ func TestRecoveredKeysHoldNoMemory(t *testing.T) {
 			}
 			q.Done(key)
 		}
+		pass(5 * time.Minute) // For that long the queue remembers that a key has recovered.
 		assert.Less(t, testkit.Heap()-before, int64(200<<10))
 	})
 }

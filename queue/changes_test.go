@@ -2,7 +2,9 @@ package queue_test
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
@@ -49,7 +52,7 @@ func inBothForms(t *testing.T, version, status string) [2]metav1.Object {
 	return forms
 }
 
-func TestOnlyMovingTimesAndMessagesWakeNothing(t *testing.T) {
+func TestOnlyMovingTimesAndMessagesAreLeftToAFailingKeysRetry(t *testing.T) {
 	const early, late = `"2020-01-01T00:00:00.000000Z"`, `"2020-01-01T00:00:05.000000Z"`
 	// A change in the same write as a moved time must not hide behind it.
 	stamped := func(at, fields string) string { return `{"renewed":` + at + `,` + fields + `}` }
@@ -77,9 +80,16 @@ func TestOnlyMovingTimesAndMessagesWakeNothing(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			before, after := inBothForms(t, "1", stamped(early, tt.before)), inBothForms(t, "2", stamped(late, tt.after))
 			for i := range before {
-				var q calls
-				newEnqueuer(t, &q, queue.Options{}).OnUpdate(before[i], after[i])
-				assert.Equal(t, tt.want, q.take(), "%T", before[i])
+				synctest.Test(t, func(t *testing.T) {
+					var q failing
+					e := newEnqueuer(t, &q, queue.Options{})
+					e.OnUpdate(before[i], after[i])
+					assert.Equal(t, tt.want, q.take(), "%T", before[i])
+
+					q.recovered.Store(true)
+					e.OnUpdate(before[i], after[i])
+					assert.Equal(t, now, q.take(), "a healthy key, %T", before[i])
+				})
 				assert.False(t, queue.ChangedOutsideStatus(before[i], after[i]))
 			}
 		})
@@ -130,6 +140,68 @@ func TestAServersEqualVersionsAreAReplayWhateverTheContent(t *testing.T) {
 	assert.Equal(t, spread, q.take())
 }
 
+func TestNewContentUnderAVersionThatWasUsedBeforeSpreadsTheOwners(t *testing.T) {
+	var q calls
+	children := newEnqueuer(t, &q, queue.Options{Window: window}).Related(queue.Owner(testkit.DeploymentKind), queue.RelatedOptions{})
+	old := testkit.ChildOf(testkit.Settled("web"))
+	old.CreationTimestamp = metav1.Unix(1, 0)
+	for name, tt := range map[string]struct {
+		edit func(*appsv1.ReplicaSet)
+		want string
+	}{
+		"a true relist":        {func(rs *appsv1.ReplicaSet) { rs.Kind = "ReplicaSet" }, nothing},
+		"another spec":         {func(rs *appsv1.ReplicaSet) { rs.Spec.MinReadySeconds = 5 }, spread},
+		"another status":       {func(rs *appsv1.ReplicaSet) { rs.Status.Replicas = 5 }, spread},
+		"another generation":   {func(rs *appsv1.ReplicaSet) { rs.Generation++ }, spread},
+		"no owner any more":    {func(rs *appsv1.ReplicaSet) { rs.OwnerReferences = nil }, spread},
+		"another object, even": {func(rs *appsv1.ReplicaSet) { rs.UID = "other" }, now},
+	} {
+		restored := old.DeepCopy()
+		tt.edit(restored)
+		children.OnUpdate(old, restored)
+		assert.Equal(t, tt.want, q.take(), name)
+	}
+}
+
+// It can fail only under -race.
+func TestComparingDoesNotRaceWithAWorkerThatPrintsAQuantity(t *testing.T) {
+	for _, version := range []string{"1", "2"} {
+		old, updated := &gizmo{}, &gizmo{}
+		old.ResourceVersion, old.Status.Size = "1", *resource.NewQuantity(1, resource.DecimalSI)
+		updated.ResourceVersion, updated.Status.Size = version, *resource.NewQuantity(2, resource.DecimalSI)
+		printed := make(chan string)
+		go func() { printed <- old.Status.Size.String() + updated.Status.Size.String() }()
+
+		var q calls
+		newEnqueuer(t, &q, queue.Options{}).OnUpdate(old, updated)
+
+		assert.Equal(t, "12", <-printed)
+		assert.Equal(t, "now ", q.take())
+	}
+}
+
+func TestKubernetesOwnKindsAreSettledOnlyOnRequest(t *testing.T) {
+	as := func(apiVersion string) metav1.Object {
+		obj := toUnstructured(t, testkit.Settled("web"))
+		obj.SetAPIVersion(apiVersion)
+		obj.SetKind("Thing")
+		return obj
+	}
+	builtIn := []metav1.Object{testkit.Settled("web"), as("apiextensions.k8s.io/v1")}
+	for _, version := range scheme.Scheme.PrioritizedVersionsAllGroups() {
+		builtIn = append(builtIn, as(version.String()))
+	}
+	for _, obj := range builtIn {
+		var q calls
+		newEnqueuer(t, &q, queue.Options{Window: window}).OnAdd(obj, true)
+		newEnqueuer(t, &q, queue.Options{Window: window, Settled: queue.Settled}).OnAdd(obj, true)
+		assert.Equal(t, behind+", "+spread, q.take(), "%v", obj)
+	}
+	for _, custom := range strings.Fields("example.com/v1 gateway.networking.k8s.io/v1 samplecontroller.k8s.io/v1 kueue.x-k8s.io/v1") {
+		assert.True(t, queue.DefaultSettled(as(custom)), custom)
+	}
+}
+
 func TestSettledErrsTowardsSyncing(t *testing.T) {
 	for conditions, want := range map[string]bool{
 		`{"type":"Ready","status":"True"},{"type":"Stalled","status":"False"},{"type":"Other","status":"False"}`: true,
@@ -142,6 +214,11 @@ func TestSettledErrsTowardsSyncing(t *testing.T) {
 		`{"type":"Reconciling","status":"True"}`: false,
 		`{"type":"Stalled","status":"True"}`:     false,
 		`{"type":"Degraded","status":"True"}`:    false,
+
+		`{"type":"Provisioned","status":"False"},{"type":"Bound","status":"False"}`:  false,
+		`{"type":"Provisioned","status":"True"},{"type":"Bound","status":"Unknown"}`: false,
+		`{"type":"Provisioned","status":"True"}`:                                     true,
+		`{"type":"Paused","status":"False"},{"type":"Synced","status":"True"}`:       true,
 
 		`{"type":"Progressing","status":"True","reason":"Rolling"}`:                   false,
 		`{"type":"Progressing","status":"False"}`:                                     true,

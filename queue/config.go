@@ -9,7 +9,10 @@ import (
 	"k8s.io/utils/clock"
 )
 
-const defaultCacheTimeout = 2 * time.Minute
+const (
+	defaultCacheTimeout = 2 * time.Minute
+	defaultRetryRate    = 10
+)
 
 // Config configures a [Queue]. The zero value reports no metrics.
 type Config struct {
@@ -27,19 +30,26 @@ type Config struct {
 
 	// DropTimers makes Add cancel the key's pending delay, as controller-runtime's
 	// queue does, so that the key syncs once and not twice. Each sync must then
-	// ask again for any delay that it still needs.
+	// ask again for any delay that it still needs. Background work, such as a
+	// resync, leaves an urgent delay standing until the key's sync begins, and
+	// that sync then counts as urgent.
 	DropTimers bool
 
-	// RetryRate limits repeated retries to this many a second over all keys,
-	// after a burst of ten seconds' worth. Zero means no limit; 10 suits most
-	// controllers. A key's first retry is free, and Add and AddAfter are never
-	// held back.
+	// RetryRate limits repeated retries to this many a second over all keys, after a
+	// burst of ten seconds' worth. Zero means 10 with a nil limiter, which takes the
+	// place of client-go's default and its bucket, and no limit with a limiter of your
+	// own. math.Inf(1) always means no limit. A key's first retry is free, and Add and
+	// AddAfter are never held back.
 	//
-	// A key that recovers on a limited retry, which the queue learns from a
-	// Forget during that sync, lets ten more go at once. So an outage is probed
-	// gently, and once one key has noticed its end all the others follow. With a
-	// nil limiter those ten may go ahead of their backoff, each key once in a
-	// run of failures.
+	// Retries that are due go alternately to the key that has waited longest and to the
+	// key that began failing last. So beside n keys that always fail, each is retried at
+	// least every 2n/RetryRate seconds, and a new failure does not queue behind them.
+	//
+	// A key that recovers on a limited retry, which the queue learns from a Forget during
+	// that sync, lets ten more go at once, though not twice in five minutes. So an outage
+	// is probed gently, and once one key has noticed its end all the others follow. With
+	// a nil limiter those ten may go ahead of their backoff, each key once in a run of
+	// failures, but never ahead of the floor given to [Queue.AddRateLimitedAfter].
 	RetryRate float64
 
 	// CacheTimeout is the longest that a write holds its key; see [Queue.Track].
@@ -50,7 +60,7 @@ type Config struct {
 func (c Config) validate() error {
 	switch {
 	case c.RetryRate < 0 || math.IsNaN(c.RetryRate):
-		return fmt.Errorf("queue: Config.RetryRate is %v; use a positive number, or zero for no limit", c.RetryRate)
+		return fmt.Errorf("queue: Config.RetryRate is %v; use a positive number, or math.Inf(1) for no limit", c.RetryRate)
 	case c.CacheTimeout < 0:
 		return fmt.Errorf("queue: Config.CacheTimeout is %v; use a positive duration, or zero for %v", c.CacheTimeout, defaultCacheTimeout)
 	}

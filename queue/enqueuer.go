@@ -18,7 +18,9 @@ import (
 )
 
 // Adder is the part of a workqueue that an [Enqueuer] needs. It also calls
-// Forget and ShuttingDown on a queue that has them.
+// Forget, NumRequeues and ShuttingDown on a queue that has them. A queue that has
+// Done is taken to keep one delay for each key, as client-go's does, so the Enqueuer
+// times its spreads itself and then calls AddAfter with no delay.
 type Adder[K comparable] interface {
 	Add(K)
 	AddAfter(K, time.Duration)
@@ -37,24 +39,36 @@ type Options struct {
 	// change at once. A user's edit then also waits for up to Window.
 	SpreadUpdates bool
 
-	// Settled says whether an object in the initial list can wait its turn. It is
-	// not asked about an object that is being deleted, which never waits.
+	// Settled says whether an object in the initial list can wait for its time in the
+	// window. It is not asked about an object that is being deleted, which never waits.
 	//
-	// Nil means the function [Settled]. Kinds that report no observed generation,
-	// such as ConfigMap and Ingress, are spread only if you set this.
+	// Nil means [DefaultSettled], under which Kubernetes' own kinds, and kinds that
+	// report no observed generation, are not spread at start.
 	Settled func(metav1.Object) bool
 
-	// Changed says whether an update that keeps the generation needs a sync. What
-	// it accepts is never paced. See [ChangedOutsideStatus] for one.
+	// Changed says whether an update that keeps the generation needs a sync. What it
+	// accepts is never paced. See [ChangedOutsideStatus] for one. Nil means that every
+	// update does, those to the status alone under StatusPace.
 	//
-	// Nil means that every update does, those to the status alone under
-	// StatusPace. The exception is a status in which only times that were already
-	// set, or the messages of conditions, have changed: a controller that writes
-	// those in each sync would wake itself for ever.
+	// On a custom resource with no status subresource each write of the status raises
+	// the generation. Changed is not asked about those, and turns their pace off.
 	Changed func(old, new metav1.Object) bool
 
-	// StatusPace limits how often changes to an object's status alone wake it.
-	// Zero means 50 at once, and then one each 10 seconds.
+	// StatusPace limits how often changes to an object's status alone wake it. Zero
+	// means 50 at once, and then one each 10 seconds. No such change is dropped:
+	//
+	//   - Most changes wake the key under this pace. If it is left zero, a healthy key
+	//     has a Burst of 2,000, except on a custom resource with no status subresource.
+	//   - If only times that were set, or the messages of conditions, have changed, a
+	//     healthy key is under this pace too. Once the Burst is used up, each wait in a
+	//     row is twice as long, up to 5 minutes, and lets two wake-ups through. The waits
+	//     do not grow while someone else changes the status during them.
+	//   - A failing key leaves such times and messages to its retry. It is woken within
+	//     a second of its recovery, or after 5 minutes.
+	//
+	// A key is failing if the queue's NumRequeues says so or, on a [Queue], if
+	// [Queue.NoteResult] did. If a time in the status drives your controller more often
+	// than once an Interval, accept it with Changed.
 	StatusPace Pace
 
 	// Seed makes the delays repeatable, for tests. Zero means random.
@@ -72,20 +86,16 @@ type Options struct {
 // the one that its keys name. The package comment lists what it does with each
 // event. It is safe for concurrent use, and has no goroutine to stop.
 type Enqueuer[K comparable] struct {
-	queue       Adder[K]
-	key         func(cache.ObjectName) K
-	opts        Options
-	clock       stopwatch.Clock
-	window      *spread.Window[K]
-	statusPacer *pacer[K]
-	hint        sync.Once
-
-	// These two take the queue's better way where it has one.
-	addRoutine func(K, time.Duration)
-	forget     func(K)
+	queue  target[K]
+	key    func(cache.ObjectName) K
+	opts   Options
+	clock  stopwatch.Clock
+	window *spread.Window[K]
+	status *statusWaker[K]
+	hint   sync.Once
 
 	mu     sync.Mutex
-	pacers []*pacer[K] // pacers only grows; it holds statusPacer and those of Related.
+	pacers []*pacer[K] // pacers only grows; it holds those of status and of Related.
 }
 
 // NewEnqueuer returns an Enqueuer that feeds q. For key, pass
@@ -103,39 +113,24 @@ func NewEnqueuer[K comparable](q Adder[K], key func(cache.ObjectName) K, opts Op
 	if err := opts.StatusPace.validate("Options.StatusPace"); err != nil {
 		return nil, err
 	}
-	if opts.StatusPace == (Pace{}) {
-		opts.StatusPace = Pace{Burst: 50, Interval: 10 * time.Second}
-	}
 	if opts.Logger.IsZero() {
 		opts.Logger = klog.Background()
 	}
 
-	e := &Enqueuer[K]{
-		queue: q, key: key, opts: opts, clock: stopwatch.New(opts.Clock),
-		addRoutine: q.AddAfter, forget: func(K) {},
-	}
-	e.window = spread.NewWindow[K](opts.Window, opts.Seed, e.clock)
-	e.statusPacer = e.newPacer(opts.StatusPace)
-	// The concrete type is asked for, so that a wrapper which embeds a Queue to
-	// replace its AddAfter is not bypassed.
-	switch q := q.(type) {
-	case *Queue[K]:
-		e.addRoutine = func(key K, d time.Duration) { q.change(key, func(e *entry[K]) { q.addRoutine(e, d) }) }
-		e.forget = func(key K) { q.forget(key, false) }
-	case interface{ Forget(K) }:
-		e.forget = q.Forget
-	}
+	c := stopwatch.New(opts.Clock)
+	e := &Enqueuer[K]{queue: targetOf(q, c), key: key, opts: opts, clock: c, window: spread.NewWindow[K](opts.Window, opts.Seed, c)}
+	e.status = newStatusWaker(e, opts.StatusPace)
 	return e, nil
 }
 
 // ByName is the key function for a queue of cache.ObjectName.
 func ByName(name cache.ObjectName) cache.ObjectName { return name }
 
-// Spread enqueues key at its turn in the window, and returns the time until
-// then. A key that is already waiting keeps its turn.
+// Spread enqueues key at its time in the window, and returns the time until
+// then. A key that is already waiting keeps its time.
 func (e *Enqueuer[K]) Spread(key K) time.Duration {
 	delay := e.window.TimeLeft(key)
-	e.addRoutine(key, delay)
+	e.queue.addSpread(key, delay)
 	return delay
 }
 
@@ -158,7 +153,7 @@ func (e *Enqueuer[K]) OnAdd(obj any, isInInitialList bool) {
 		e.queue.Add(key)
 	default:
 		// Nothing shows that a user waits for it, so it must not hold up one who does.
-		e.addRoutine(key, 0)
+		e.queue.addSpread(key, 0)
 	}
 }
 
@@ -178,12 +173,27 @@ func (e *Enqueuer[K]) OnUpdate(oldObj, newObj any) {
 	if c.FreshStart {
 		e.startAfresh(key)
 	}
-	switch newGeneration := c.Kind == change.Edited || c.Kind == change.StatusAndGeneration; {
-	case c.Kind == change.Replayed, newGeneration && e.opts.SpreadUpdates:
+	switch c.Kind {
+	case change.Replayed:
 		e.Spread(key)
-	case c.Kind == change.Rejected, c.Kind == change.TimesAndMessages, c.Kind == change.Nothing:
-	case c.Kind == change.Status, c.Kind == change.StatusAndGeneration && e.opts.Changed == nil:
-		e.statusPacer.wake(key)
+	case change.Replaced, change.StatusLost, change.Accepted, change.OutsideStatus:
+		e.queue.Add(key)
+	case change.Edited, change.StatusAndGeneration:
+		e.onNewGeneration(key, c.Kind)
+	case change.Status:
+		e.status.statusChanged(key)
+	case change.TimesAndMessages:
+		e.status.timesChanged(key)
+	case change.Rejected, change.Nothing:
+	}
+}
+
+func (e *Enqueuer[K]) onNewGeneration(key K, kind change.Kind) {
+	switch {
+	case e.opts.SpreadUpdates:
+		e.Spread(key)
+	case kind == change.StatusAndGeneration && e.opts.Changed == nil:
+		e.status.strict.wake(key)
 	default:
 		e.queue.Add(key)
 	}
@@ -207,11 +217,11 @@ func (e *Enqueuer[K]) startAfresh(key K) {
 	for _, p := range pacers {
 		p.reset(key)
 	}
-	e.forget(key)
+	e.queue.forgetFailures(key)
 }
 
-func (e *Enqueuer[K]) newPacer(pace Pace) *pacer[K] {
-	p := &pacer[K]{pace: pace, clock: e.clock, add: e.queue.Add}
+func (e *Enqueuer[K]) newPacer(pace Pace, longestWait time.Duration) *pacer[K] {
+	p := &pacer[K]{pace: pace, longestWait: longestWait, clock: e.clock, queue: e.queue}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.pacers = append(e.pacers, p)
@@ -222,12 +232,12 @@ func (e *Enqueuer[K]) settled(obj metav1.Object) bool {
 	if e.opts.Settled != nil {
 		return e.opts.Settled(obj)
 	}
-	if Settled(obj) {
+	if DefaultSettled(obj) {
 		return true
 	}
-	if e.opts.Window > 0 && !change.ReportsObservedGeneration(obj) {
+	if e.opts.Window > 0 && (change.IsBuiltIn(obj) || !change.ReportsObservedGeneration(obj)) {
 		e.hint.Do(func() {
-			e.opts.Logger.Info("An object reports no observed generation, so it is not spread at start; if its kind never does, set Options.Settled",
+			e.opts.Logger.Info("An object is not spread at start, since it has no observed generation or that is Kubernetes' own; to spread such a kind, set Options.Settled",
 				"type", fmt.Sprintf("%T", obj), "object", klog.KObj(obj))
 		})
 	}

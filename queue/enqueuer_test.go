@@ -181,7 +181,7 @@ func TestOnlySettledObjectsAreSpreadAtStart(t *testing.T) {
 
 func TestOddStatusesAreRead(t *testing.T) {
 	var q calls
-	e, name := newEnqueuer(t, &q, queue.Options{Window: window}), testkit.Settled("web").ObjectMeta
+	e, name := newEnqueuer(t, &q, queue.Options{Window: window, Settled: queue.Settled}), testkit.Settled("web").ObjectMeta
 	e.OnAdd(&autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: name, Status: autoscalingv2.HorizontalPodAutoscalerStatus{ObservedGeneration: ptr.To[int64](2)}}, true)
 	assert.Equal(t, spread, q.take())
 
@@ -216,6 +216,7 @@ func TestAKindThatCannotSettleIsLoggedOnce(t *testing.T) {
 		{&corev1.ConfigMap{}, window, 1},
 		{ingress, window, 1},
 		{ingress, 0, 0},
+		{testkit.Settled("web"), window, 1},
 		{&widget{ObjectMeta: ingress.ObjectMeta}, window, 0},
 	}
 	for _, tt := range tests {

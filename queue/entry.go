@@ -30,6 +30,9 @@ type entry[K comparable] struct {
 	syncLane lane // syncLane is the lane of the running sync, and otherwise background.
 	holds    int
 
+	// cancelAtSync says that Config.DropTimers has left an urgent delay standing.
+	cancelAtSync bool
+
 	group    *group // group is set while the key is ready.
 	inGroup  *list.Element
 	timers   [timerPurposes]*timer[K]
@@ -93,10 +96,20 @@ func (q *Queue[K]) want(e *entry[K], in lane) {
 }
 
 func (q *Queue[K]) addNow(e *entry[K], in lane) {
-	if q.dropTimers {
+	switch {
+	case !q.dropTimers:
+	case in == background && e.hasUrgentDelay():
+		// The background may be long, and must not make the key later than it asked for.
+		e.cancelAtSync = true
+	default:
 		q.cancelDelays(e)
 	}
 	q.want(e, in)
+}
+
+func (e *entry[K]) hasUrgentDelay() bool {
+	delay, retry := e.timers[delayTimer], e.failures
+	return delay != nil && delay.lane == urgent || retry != nil && retry.isPending() && retry.lane == urgent
 }
 
 // addRoutine is the last step of a spread.
@@ -116,13 +129,13 @@ func (q *Queue[K]) addLater(e *entry[K], d time.Duration, in lane) {
 	}
 }
 
-// cancelDelays drops whatever would have asked for a sync later, and reports
-// whether there was anything.
+// cancelDelays drops the delay and the retry that the user has asked for, and reports
+// whether there was either.
 func (q *Queue[K]) cancelDelays(e *entry[K]) bool {
+	e.cancelAtSync = false
 	hadDelay := q.dropTimer(e, delayTimer)
-	hadSpread := q.dropTimer(e, spreadTimer)
 	hadRetry := e.failures != nil && q.budget.withdraw(e.failures)
-	return hadDelay || hadSpread || hadRetry
+	return hadDelay || hadRetry
 }
 
 // dropAllDelays leaves only what a queue that is shut down still needs: the keys
@@ -144,6 +157,9 @@ func (q *Queue[K]) beginSync(e *entry[K]) {
 	e.wanted, e.syncing, e.syncLane = false, true, e.nextLane
 	q.syncs++
 	q.dropTimer(e, spreadTimer)
+	if e.cancelAtSync && q.cancelDelays(e) {
+		e.syncLane = urgent
+	}
 	if e.failures != nil {
 		q.budget.beginSync(e.failures)
 	}

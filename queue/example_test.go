@@ -19,7 +19,8 @@ func ExampleNewEnqueuer() {
 	workQueue := workqueue.NewTypedDelayingQueue[string]()
 	defer workQueue.ShutDown()
 
-	enqueuer, err := queue.NewEnqueuer(workQueue, cache.ObjectName.String, queue.Options{Window: time.Hour, Seed: 1})
+	// Deployments stand in for a custom resource, which would need no Settled.
+	enqueuer, err := queue.NewEnqueuer(workQueue, cache.ObjectName.String, queue.Options{Window: time.Hour, Settled: queue.Settled, Seed: 1})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -106,7 +107,7 @@ func ExampleNew() {
 
 func ExampleNewFair() {
 	namespaceOf := func(key cache.ObjectName) string { return key.Namespace }
-	workQueue := queue.NewFair(nil, namespaceOf, queue.Config{Name: "apps", RetryRate: 10})
+	workQueue := queue.NewFair(nil, namespaceOf, queue.Config{Name: "apps"})
 	defer workQueue.ShutDown()
 
 	for _, name := range []string{"a", "b", "c"} {

@@ -3,6 +3,7 @@ package queue_test
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,6 +51,19 @@ func (c *calls) AddAfter(key string, d time.Duration) {
 	defer c.mu.Unlock()
 	c.made = append(c.made, map[bool]string{true: "spread ", false: "behind "}[d > 0]+key)
 	c.delays = append(c.delays, d)
+}
+
+// failing is an Adder that says that each key is failing, until the test says otherwise.
+type failing struct {
+	calls
+	recovered atomic.Bool
+}
+
+func (f *failing) NumRequeues(string) int {
+	if f.recovered.Load() {
+		return 0
+	}
+	return 1
 }
 
 // take returns the calls since it was last called.

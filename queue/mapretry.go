@@ -82,8 +82,7 @@ func (m *mapRetries[K]) run(id objectID, retry *mapRetry) {
 	m.gate.enterRetry()
 	defer m.gate.leaveRetry()
 	e := m.handler.enqueuer
-	q, canShutDown := e.queue.(interface{ ShuttingDown() bool })
-	if canShutDown && q.ShuttingDown() || e.clock.Elapsed() > retry.deadline {
+	if e.queue.ShuttingDown() || e.clock.Elapsed() > retry.deadline {
 		m.pending.Delete(id)
 		return
 	}

@@ -29,11 +29,13 @@ type model struct {
 	ready           map[bool][][]string // Each lane is its groups in turn, each with its keys.
 	passed          int
 	holds           map[string]int
+	cancelAtSync    map[string]bool
 	timers          []modelTimer
 
 	failing         []string // These are in the order in which they began to fail.
 	due             []modelTimer
 	granted, onTurn map[string]bool
+	recoveredAt     map[string]time.Time
 	turns           float64
 	newestsTurn     bool
 }
@@ -114,7 +116,12 @@ func (m *model) withdrawRetry(key string) bool {
 	return backingOff || due
 }
 
+func (m *model) hasUrgentDelay(key string) bool {
+	return slices.ContainsFunc(slices.Concat(m.timers, m.due), func(t modelTimer) bool { return t.key == key && t.urgent })
+}
+
 func (m *model) cancel(key string) bool {
+	m.cancelAtSync[key] = false
 	_, delayed := takeTimer(&m.timers, key, "delay")
 	return m.withdrawRetry(key) || delayed
 }
@@ -124,7 +131,9 @@ func (m *model) add(key string, d time.Duration, urgent bool) {
 		m.setTimer(modelTimer{key, "delay", time.Now().Add(d), urgent})
 		return
 	}
-	if m.dropTimers {
+	if m.dropTimers && !urgent && m.hasUrgentDelay(key) {
+		m.cancelAtSync[key] = true
+	} else if m.dropTimers {
 		m.cancel(key)
 	}
 	m.want(key, urgent)
@@ -172,8 +181,11 @@ func (m *model) forget(key string) {
 		m.want(key, t.urgent)
 	}
 	m.failing = slices.DeleteFunc(m.failing, func(k string) bool { return k == key })
-	for i := 0; m.onTurn[key] && i < 10 && len(m.due) > 0; i++ {
-		m.grant()
+	if m.onTurn[key] && time.Since(m.recoveredAt[key]) >= 5*time.Minute {
+		m.recoveredAt[key] = time.Now()
+		for i := 0; i < 10 && len(m.due) > 0; i++ {
+			m.grant()
+		}
 	}
 	m.onTurn[key], m.granted[key] = false, false
 }
@@ -205,6 +217,7 @@ func (m *model) get() string {
 	m.ready[urgent] = append(groups[1:], groups[0])
 	m.leaveLane(key)
 	delete(m.wanted, key)
+	urgent = m.cancelAtSync[key] && m.cancel(key) || urgent
 	m.syncing[key], m.onTurn[key], m.granted[key] = urgent, m.granted[key], false
 	takeTimer(&m.due, key, "retry")
 	return key
@@ -227,7 +240,7 @@ func followModel(t *testing.T, seed uint64) {
 	m := &model{
 		dropTimers: seed&1 != 0, budgeted: seed&2 != 0, groupOf: func(string) string { return "" }, turns: 10 * modelRetryRate,
 		wanted: map[string]bool{}, syncing: map[string]bool{}, granted: map[string]bool{}, onTurn: map[string]bool{},
-		ready: map[bool][][]string{}, holds: map[string]int{},
+		ready: map[bool][][]string{}, holds: map[string]int{}, cancelAtSync: map[string]bool{}, recoveredAt: map[string]time.Time{},
 	}
 	cfg := queue.Config{DropTimers: m.dropTimers, CacheTimeout: time.Hour}
 	if m.budgeted {

@@ -10,8 +10,8 @@ import (
 )
 
 // Settled reports whether the status of obj says that no work is left, so that
-// after a restart it can wait for its time in the window. It is the default of
-// [Options.Settled], and errs towards syncing. All of these must hold:
+// after a restart it can wait for its time in the window. It errs towards syncing.
+// All of these must hold:
 //
 //   - The object is not being deleted.
 //   - Its generation is above zero, and equals status.observedGeneration or,
@@ -20,10 +20,15 @@ import (
 //   - None of Reconciling, Stalled and Degraded is True.
 //   - Progressing is not True. Healthy workloads keep it so, and it is therefore
 //     ignored beside Ready or Available, or if its reason ends in "Available".
+//   - Each condition of any other type is True, unless one of the first five is.
 //
-// The observed generation of a built-in kind is that of Kubernetes' own
-// controller, and says nothing of yours.
+// It does not look at the kind; see [DefaultSettled].
 func Settled(obj metav1.Object) bool { return change.Settled(obj) }
+
+// DefaultSettled is [Settled], except that it is false for Kubernetes' own kinds. Their
+// observed generation is that of Kubernetes' own controller, so a Deployment that was
+// edited while yours was down would look settled.
+func DefaultSettled(obj metav1.Object) bool { return Settled(obj) && !change.IsBuiltIn(obj) }
 
 // ChangedOutsideStatus reports whether anything but the status differs between
 // two versions of an object. A new generation or the start of a deletion

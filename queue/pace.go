@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/ctrlsync/ctrlsync/internal/backoff"
 	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 )
@@ -35,67 +36,88 @@ func (p Pace) validate(name string) error {
 
 // pacer applies one Pace to each key.
 //
-// A wake-up that must wait gets a timer of the pacer's own. The queue's AddAfter
-// would put it in the background, and would merge it with the user's delay, so
-// that either could swallow or cancel the other.
+// With a longestWait it also slows a key that keeps waking itself. Once the Burst is
+// used up, the waits come in a row, and each is twice as long as the last. The row
+// ends when the key has been left alone for an Interval after a wait.
 type pacer[K comparable] struct {
-	pace  Pace
-	clock stopwatch.Clock
-	add   func(K)
+	pace        Pace
+	longestWait time.Duration // longestWait is zero if waits do not grow.
+	clock       stopwatch.Clock
+	queue       target[K]
 
 	mu   sync.Mutex
 	keys shrinkmap.Map[K, *pacedKey]
 }
 
-// pacedKey exists until the key's bucket is full again.
+// pacedKey exists until the key's bucket is full again and it has been left alone for an Interval.
 type pacedKey struct {
-	bucket  *rate.Limiter
-	waiting bool // waiting says that a timer will wake the key.
+	bucket   *rate.Limiter
+	lastWake time.Duration // lastWake is in the future while the key waits.
+
+	// These describe the row of waits.
+	inRow     bool
+	doublings int
+	mayPass   bool // mayPass lets one more wake-up through after a wait.
+	joined    bool // joined says that a further event came during the latest wait.
 }
 
-func (p *pacer[K]) wake(key K) {
-	if p.admit(key) {
-		p.add(key)
-	}
-}
+func (p *pacer[K]) wake(key K) { p.queue.addPaced(key, p.waitFor(key)) }
 
-// admit reports whether key may wake now, and otherwise sees that it does later.
-func (p *pacer[K]) admit(key K) bool {
+func (p *pacer[K]) waitFor(key K) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	state := p.keys.Get(key)
 	if state == nil {
 		state = &pacedKey{bucket: rate.NewLimiter(rate.Every(p.pace.Interval), max(p.pace.Burst, 1))}
 		p.keys.Set(key, state)
-		p.clock.AfterFunc(p.pace.Interval, func() { p.dropWhenFull(key, state) })
+		p.clock.AfterFunc(p.pace.Interval, func() { p.dropWhenIdle(key, state) })
 	}
-	if state.waiting {
-		return false
+	now := p.clock.Elapsed()
+	if now < state.lastWake {
+		state.joined = true
+		return state.lastWake - now
 	}
-	now := p.clock.Now()
-	wait := state.bucket.ReserveN(now, 1).DelayFrom(now)
-	if wait == 0 {
-		return true
-	}
-	state.waiting = true
-	p.clock.AfterFunc(wait, func() {
-		p.mu.Lock()
-		state.waiting = false
-		p.mu.Unlock()
-		p.add(key)
-	})
-	return false
+	wait := p.nextWait(state, now)
+	state.lastWake = stopwatch.Later(now, wait)
+	return wait
 }
 
-func (p *pacer[K]) dropWhenFull(key K, state *pacedKey) {
+func (p *pacer[K]) nextWait(state *pacedKey, now time.Duration) time.Duration {
+	if now-state.lastWake > p.pace.Interval {
+		state.inRow, state.doublings = false, 0
+	}
+	if !state.inRow {
+		at := p.clock.Now()
+		wait := state.bucket.ReserveN(at, 1).DelayFrom(at)
+		if wait > 0 && p.longestWait > 0 {
+			state.inRow, state.mayPass, state.joined = true, true, false
+		}
+		return wait
+	}
+	if state.mayPass {
+		// A controller that stamps the time stops once two syncs fall in one second.
+		state.mayPass = false
+		return 0
+	}
+	// A key that only wakes itself is silent while it waits. If it was not, someone else
+	// writes too, as with a heartbeat, and may need an answer soon.
+	if !state.joined {
+		state.doublings++
+	}
+	state.mayPass, state.joined = true, false
+	return max(p.pace.Interval, backoff.Doubled(p.pace.Interval, state.doublings, p.longestWait))
+}
+
+func (p *pacer[K]) dropWhenIdle(key K, state *pacedKey) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.keys.Get(key) != state {
 		return
 	}
 	missing := float64(state.bucket.Burst()) - state.bucket.TokensAt(p.clock.Now())
-	if left := time.Duration(missing * float64(p.pace.Interval)); left > 0 {
-		p.clock.AfterFunc(left, func() { p.dropWhenFull(key, state) })
+	left := max(time.Duration(missing*float64(p.pace.Interval)), stopwatch.Later(state.lastWake, p.pace.Interval)-p.clock.Elapsed())
+	if left > 0 {
+		p.clock.AfterFunc(left, func() { p.dropWhenIdle(key, state) })
 	} else {
 		p.keys.Delete(key)
 	}

@@ -44,21 +44,97 @@ func TestInvalidPacesAreNamed(t *testing.T) {
 
 func TestStatusChangesArePacedAndTheLastIsNeverLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var q calls
-		e := newEnqueuer(t, &q, queue.Options{})
+		var f failing
+		e, q := newEnqueuer(t, &f, queue.Options{}), &f.calls
 		changeStatus(e, 1000)
-		assert.Equal(t, 50, wakeUps(&q))
+		assert.Equal(t, 50, wakeUps(q))
 
 		pass(10*time.Second - 1)
-		assert.Zero(t, wakeUps(&q))
+		assert.Zero(t, wakeUps(q))
 		pass(1)
 		assert.Equal(t, now, q.take(), "an Add, and so urgent")
 		pass(100 * time.Second)
-		assert.Zero(t, wakeUps(&q))
+		assert.Zero(t, wakeUps(q))
 
 		changeStatus(e, 1000)
-		assert.Equal(t, 10, wakeUps(&q), "the burst comes back at the same rate")
+		assert.Equal(t, 10, wakeUps(q), "the burst comes back at the same rate")
 	})
+}
+
+func TestAHealthyKeyHasALongBurstUnlessThePaceIsTheUsers(t *testing.T) {
+	for pace, burst := range map[queue.Pace]int{{}: 2000, {Burst: 50, Interval: 10 * time.Second}: 50} {
+		synctest.Test(t, func(t *testing.T) {
+			var q calls
+			changeStatus(newEnqueuer(t, &q, queue.Options{StatusPace: pace}), 3000)
+			assert.Equal(t, burst, wakeUps(&q))
+			pass(10 * time.Second)
+			assert.Equal(t, 1, wakeUps(&q))
+		})
+	}
+}
+
+// moveATime sends an update in which only a time in the status has moved.
+func moveATime(e *queue.Enqueuer[string]) {
+	at := func(second int64) *appsv1.Deployment {
+		return edited(func(d *appsv1.Deployment) {
+			d.ResourceVersion, d.Status.Conditions = fmt.Sprint(second), []appsv1.DeploymentCondition{{LastUpdateTime: metav1.Unix(second, 0)}}
+		})
+	}
+	e.OnUpdate(at(1), at(2))
+}
+
+func TestAKeyThatKeepsWakingItselfWaitsLongerEachTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{})
+		e := newEnqueuer(t, q, queue.Options{})
+		waits := func(n int) (seconds []int) {
+			for range n {
+				moveATime(e)
+				began := time.Now()
+				serveOne(q)
+				seconds = append(seconds, int(time.Since(began).Seconds()))
+			}
+			return seconds
+		}
+		assert.Equal(t, make([]int, 50), waits(50))
+		assert.Equal(t, []int{10, 0, 20, 0, 40, 0, 80, 0, 160, 0, 300, 0, 300, 0}, waits(14))
+
+		pass(11 * time.Second)
+		assert.Equal(t, make([]int, 50), waits(50), "a pause ends the row")
+	})
+}
+
+func TestSomeoneElsesHeartbeatIsAnsweredEachInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var q calls
+		e := newEnqueuer(t, &q, queue.Options{})
+		for range 300 {
+			for range 7 {
+				moveATime(e)
+				pass(2 * time.Second)
+			}
+			require.Positive(t, wakeUps(&q))
+		}
+	})
+}
+
+func TestAFailingKeysMovedTimeWaitsForItsRecoveryOrFiveMinutes(t *testing.T) {
+	for recoversAfter, want := range map[time.Duration]time.Duration{41500 * time.Millisecond: 42 * time.Second, time.Hour: 5 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			q, start := newQueue(t, queue.Config{}), time.Now()
+			e := newEnqueuer(t, q, queue.Options{})
+			q.NoteResult("shop/web", "Fatal", "no such port", true)
+			time.AfterFunc(recoversAfter, func() { q.NoteResult("shop/web", "Success", "", false) })
+			moveATime(e)
+			pass(30 * time.Second)
+			moveATime(e)
+
+			serveOne(q)
+			assert.Equal(t, want, time.Since(start))
+			pass(2 * time.Hour)
+			assert.Zero(t, q.Len())
+		})
+	}
 }
 
 func TestAChangedOfTheUsersIsNotPaced(t *testing.T) {
@@ -109,16 +185,16 @@ func TestAFakeClockDrivesThePace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var q calls
 		clock := clocktesting.NewFakeClock(time.Now())
-		changeStatus(newEnqueuer(t, &q, queue.Options{Clock: clock}), 51)
+		changeStatus(newEnqueuer(t, &q, queue.Options{Clock: clock}), 2001)
 		pass(time.Hour)
-		assert.Equal(t, 50, wakeUps(&q))
+		assert.Equal(t, 2000, wakeUps(&q))
 		clock.Step(10 * time.Second)
 		synctest.Wait()
 		assert.Equal(t, 1, wakeUps(&q))
 
-		changeStatus(newEnqueuer(t, &q, queue.Options{Clock: clocktesting.NewFakePassiveClock(time.Now())}), 51)
+		changeStatus(newEnqueuer(t, &q, queue.Options{Clock: clocktesting.NewFakePassiveClock(time.Now())}), 2001)
 		pass(10 * time.Second)
-		assert.Equal(t, 51, wakeUps(&q), "a clock with no timers uses the real ones")
+		assert.Equal(t, 2001, wakeUps(&q), "a clock with no timers uses the real ones")
 	})
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"math"
 	"sync"
 	"time"
 
@@ -41,7 +42,7 @@ type Queue[K comparable] struct {
 	lanes     lanes[K]
 	timers    indexheap.Heap[*timer[K]]
 	timersSet uint64                              // timersSet orders the timers that are due at the same time.
-	budget    *retryBudget[K]                     // budget is nil without Config.RetryRate.
+	budget    *retryBudget[K]                     // budget is nil if retries have no limit.
 	windows   map[time.Duration]*spread.Window[K] // windows holds those of Spread, by their length.
 	syncs     int                                 // syncs counts the keys that are with a worker.
 	paused    bool
@@ -52,7 +53,8 @@ type Queue[K comparable] struct {
 var _ workqueue.TypedRateLimitingInterface[string] = (*Queue[string])(nil)
 
 // New returns a running Queue. A nil limiter means a [Backoff] from 5
-// milliseconds to 5 minutes. New panics if a field of cfg is invalid.
+// milliseconds to 5 minutes, under a [Config.RetryRate] of 10 unless that is set.
+// New panics if a field of cfg is invalid.
 func New[K comparable](limiter workqueue.TypedRateLimiter[K], cfg Config) *Queue[K] {
 	return newQueue(limiter, nil, cfg)
 }
@@ -90,8 +92,9 @@ func newQueue[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K)
 	q.meter = newMeter[K](cfg, metricsClock{cfg.Clock, q.stop})
 	if limiter == nil {
 		q.limiter = Backoff[K](5*time.Millisecond, 5*time.Minute)
+		cfg.RetryRate = cmp.Or(cfg.RetryRate, defaultRetryRate)
 	}
-	if cfg.RetryRate > 0 {
+	if cfg.RetryRate > 0 && !math.IsInf(cfg.RetryRate, 1) {
 		// A limiter of the user's may protect something that we know nothing of.
 		q.budget = newRetryBudget(q, cfg.RetryRate, limiter == nil)
 	}
@@ -172,7 +175,7 @@ func (q *Queue[K]) Reschedule(key K, d time.Duration) {
 }
 
 // Cancel drops the pending delay of key, and reports whether it had one. A key
-// that is already ready stays so.
+// that is already ready stays so, and an Enqueuer's spread or pace still comes.
 func (q *Queue[K]) Cancel(key K) bool {
 	var cancelled bool
 	q.change(key, func(e *entry[K]) { cancelled = q.cancelDelays(e) })
@@ -220,6 +223,18 @@ func (q *Queue[K]) forget(key K, bySync bool) {
 	if e := q.entries.Get(key); e != nil {
 		q.budget.endRun(e, bySync)
 	}
+}
+
+// NoteResult tells the queue how the running sync of key ended. update.Policy calls it
+// for you. While a key is failing, an [Enqueuer] keeps its status writes from undoing
+// its backoff; see [Options.StatusPace].
+func (q *Queue[K]) NoteResult(key K, kind, message string, failing bool) {
+	q.change(key, func(e *entry[K]) {
+		q.dropTimer(e, failureTimer)
+		if failing {
+			q.setTimer(e, failureTimer, q.clock.In(failureMemory), background)
+		}
+	})
 }
 
 // NumRequeues returns the rate limiter's count of retries for key.

@@ -24,9 +24,9 @@ func pass(d time.Duration) {
 
 func TestInvalidSettingsAreNamed(t *testing.T) {
 	for want, cfg := range map[string]queue.Config{
-		"queue: Config.RetryRate is -1; use a positive number, or zero for no limit":   {RetryRate: -1},
-		"queue: Config.RetryRate is NaN; use a positive number, or zero for no limit":  {RetryRate: math.NaN()},
-		"queue: Config.CacheTimeout is -1s; use a positive duration, or zero for 2m0s": {CacheTimeout: -time.Second},
+		"queue: Config.RetryRate is -1; use a positive number, or math.Inf(1) for no limit":  {RetryRate: -1},
+		"queue: Config.RetryRate is NaN; use a positive number, or math.Inf(1) for no limit": {RetryRate: math.NaN()},
+		"queue: Config.CacheTimeout is -1s; use a positive duration, or zero for 2m0s":       {CacheTimeout: -time.Second},
 	} {
 		assert.PanicsWithValue(t, want, func() { queue.New[string](nil, cfg) })
 		assert.PanicsWithValue(t, want, func() { queue.NewFair(nil, namespaceOf, cfg) })

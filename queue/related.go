@@ -17,7 +17,8 @@ type RelatedOptions struct {
 	// generation that went back. Nil means that every update matters.
 	Changed func(old, new metav1.Object) bool
 
-	// Resync spreads the primary objects on this kind's resyncs and relists too.
+	// Resync spreads the primary objects on this kind's resyncs and relists too. Without
+	// it they are spread only if a replayed object differs from the cached one.
 	Resync bool
 
 	// Pace limits how often this kind's creations, updates and deletions wake each
@@ -39,7 +40,7 @@ func (e *Enqueuer[K]) Related(to MapFunc, opts RelatedOptions) cache.ResourceEve
 	r := &relatedHandler[K]{enqueuer: e, to: to, opts: opts, wake: e.queue.Add}
 	r.retries = newMapRetries(r)
 	if opts.Pace != (Pace{}) {
-		r.wake = e.newPacer(opts.Pace).wake
+		r.wake = e.newPacer(opts.Pace, 0).wake
 	}
 	return r
 }
@@ -72,7 +73,10 @@ func (r *relatedHandler[K]) OnUpdate(oldObj, newObj any) {
 	case !ok:
 		r.handle(urgent, updated)
 	case change.IsReplay(old, updated):
-		if r.opts.Resync {
+		// After a restore from backup, a version that was used before can have new content.
+		if change.HasNewContent(old, updated) {
+			r.handle(background, old, updated)
+		} else if r.opts.Resync {
 			r.handle(background, updated)
 		}
 	case r.opts.Changed == nil, change.ReplacedOrDeleted(old, updated), change.LostStatus(old, updated), r.opts.Changed(old, updated):

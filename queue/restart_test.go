@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
@@ -48,6 +49,18 @@ func TestARestartSyncsAnUnsettledObjectWithChildrenOnce(t *testing.T) {
 }
 
 func TestASpreadNeitherSwallowsNorTakesTheUsersTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := workqueue.NewTypedDelayingQueue[string](), time.Now()
+		defer q.ShutDown()
+		q.AddAfter("a", time.Hour)
+		e := newEnqueuer(t, q, queue.Options{Window: window})
+		first := e.Spread("a")
+		e.Spread("a")
+		for _, want := range []time.Duration{first, time.Hour} {
+			serveOne(q)
+			assert.Equal(t, want, time.Since(start), "on client-go's queue")
+		}
+	})
 	for _, syncedEarly := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			q, start := newQueue(t, queue.Config{}), time.Now()
@@ -63,6 +76,41 @@ func TestASpreadNeitherSwallowsNorTakesTheUsersTimer(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCancelAndRescheduleLeaveASpreadAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := newQueue(t, queue.Config{}), time.Now()
+		due := q.Spread("a", window)
+		assert.Equal(t, due, q.Spread("a", window), "a waiting key keeps its time")
+
+		assert.False(t, q.Cancel("a"))
+		q.Reschedule("a", time.Hour)
+
+		for _, want := range []time.Duration{due, time.Hour} {
+			serveOne(q)
+			assert.Equal(t, want, time.Since(start))
+		}
+	})
+}
+
+func TestAResyncDoesNotSendAnUrgentDelayBehindTheBackground(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{DropTimers: true})
+		for i := range 100 {
+			q.Spread(testkit.Name(i), 0)
+		}
+		q.AddUrgentAfter("polls", time.Second)
+		q.AddUrgentAfter("later", time.Hour)
+		q.Spread("polls", 0)
+		q.Spread("later", 0)
+		pass(time.Second)
+
+		assert.Equal(t, "polls", serveOne(q))
+		assert.Len(t, serveAll(q), 101)
+		pass(2 * time.Hour)
+		assert.Zero(t, q.Len(), "the sync has taken the place of the delay")
+	})
 }
 
 func TestASpreadDuringASyncIsKept(t *testing.T) {
@@ -81,7 +129,7 @@ func TestHealthyObjectsCountNoRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &metrics{}
 		q := newQueue(t, queue.Config{Name: "q", MetricsProvider: m})
-		e := newEnqueuer(t, q, queue.Options{Window: window})
+		e := newEnqueuer(t, q, queue.Options{Window: window, Settled: queue.Settled})
 		for _, event := range []func(*appsv1.Deployment){
 			func(d *appsv1.Deployment) { e.OnAdd(d, true) },
 			func(d *appsv1.Deployment) { e.OnUpdate(d, d) },

@@ -14,10 +14,17 @@ type timerPurpose uint8
 const (
 	delayTimer     timerPurpose = iota // the user's AddAfter, or a retry that needs no token
 	spreadTimer                        // the Enqueuer's routine work
+	paceTimer                          // the Enqueuer's wake-up that a Pace has put off
 	retryTimer                         // the backoff of a retry that then waits for the budget
 	openWriteTimer                     // the hold after a write whose outcome is not known
+	failureTimer                       // stands while the key's last sync has failed
+	recoveryTimer                      // stands while a recovery of the key earns the budget no tokens
 	timerPurposes
 )
+
+// failureMemory ends the failure of a key that is never synced again, so that it holds
+// no memory for good.
+const failureMemory = 7 * 24 * time.Hour
 
 type timer[K comparable] struct {
 	indexheap.Position
@@ -113,11 +120,11 @@ func (q *Queue[K]) fire(t *timer[K]) {
 	switch t.purpose {
 	case delayTimer:
 		q.want(e, t.lane)
-	case spreadTimer:
+	case spreadTimer, paceTimer:
 		q.addNow(e, t.lane)
 	case retryTimer:
 		q.budget.backoffEnded(e.failures)
-	case openWriteTimer, timerPurposes:
+	case openWriteTimer, failureTimer, recoveryTimer, timerPurposes:
 	}
 	q.place(e)
 }

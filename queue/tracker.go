@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"container/list"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -12,21 +14,32 @@ import (
 
 	"github.com/ctrlsync/ctrlsync/internal/indexheap"
 	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
+	"github.com/ctrlsync/ctrlsync/internal/stalewatch"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
+	"github.com/ctrlsync/ctrlsync/queue/internal/change"
 	"github.com/ctrlsync/ctrlsync/queue/internal/seen"
 )
 
-// trackerPoll is how often a tracker looks for progress that reaches no handler,
-// as bookmarks and some relists do. It polls only while writes are pending.
-const trackerPoll = time.Second
+const (
+	// trackerPoll is how often a tracker looks for progress that reaches no handler,
+	// as bookmarks and some relists do. It polls only while writes are pending.
+	trackerPoll = time.Second
+
+	// silentAfter is how long a write may go unseen before its watch is suspected. A watch
+	// that has gone silent is otherwise noticed only after minutes, when the key has run
+	// with a stale cache.
+	silentAfter = 15 * time.Second
+)
 
 // pendingWrite is a write that holds a key, because the cache does not show it yet.
 type pendingWrite[K comparable] struct {
 	seen.Write
 	indexheap.Position
-	held     *entry[K]
-	deadline time.Duration
-	order    uint64 // order ranks the writes that have one deadline.
+	held            *entry[K]
+	inName          *list.Element
+	since, deadline time.Duration
+	order           uint64 // order ranks the writes that have one deadline.
+	brief           bool   // brief says that the cache may never show it, so a timeout is no fault.
 }
 
 func (w *pendingWrite[K]) Before(other *pendingWrite[K]) bool {
@@ -47,13 +60,24 @@ type cacheTracker[K comparable] struct {
 	registration cache.ResourceEventHandlerRegistration // registration is nil once the handler is removed.
 	progress     seen.Progress
 	byDeadline   indexheap.Heap[*pendingWrite[K]]
-	byName       shrinkmap.Map[string, []*pendingWrite[K]]
+	byName       shrinkmap.Map[string, *list.List] // Each list holds *pendingWrite, the lowest version first.
 	writes       uint64
 	polling      bool
+	kind         seen.Kind
+	wrongKinds   sets.Set[string] // wrongKinds holds those that have been logged.
+	replaceWatch func()
 }
 
+var (
+	_ stalewatch.Handler     = (*cacheTracker[string])(nil)
+	_ stalewatch.KindHandler = (*cacheTracker[string])(nil)
+)
+
 func newCacheTracker[K comparable](q *Queue[K], inf cache.SharedInformer) (*cacheTracker[K], error) {
-	t := &cacheTracker[K]{queue: q, informer: inf, store: inf.GetStore()}
+	t := &cacheTracker[K]{
+		queue: q, informer: inf, store: inf.GetStore(),
+		kind: seen.KindOfInformer(inf), wrongKinds: sets.Set[string]{}, replaceWatch: func() {},
+	}
 	registration, err := inf.AddEventHandlerWithResyncPeriod(t, 0)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -61,46 +85,90 @@ func newCacheTracker[K comparable](q *Queue[K], inf cache.SharedInformer) (*cach
 	return t, err
 }
 
-func (t *cacheTracker[K]) OnAdd(obj any, _ bool) { t.onEvent(obj, false) }
-func (t *cacheTracker[K]) OnUpdate(_, obj any)   { t.onEvent(obj, false) }
-
-func (t *cacheTracker[K]) OnDelete(obj any) {
-	_, fromRelist := obj.(cache.DeletedFinalStateUnknown)
-	t.onEvent(obj, !fromRelist)
+func (t *cacheTracker[K]) SetWatchReplacer(replace func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.replaceWatch = replace
 }
 
-// await holds key until the cache shows the write.
-func (t *cacheTracker[K]) await(key K, write seen.Write) {
+func (t *cacheTracker[K]) SetKind(kind string, goType reflect.Type) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.kind = seen.NewKind(kind, goType)
+}
+
+func (t *cacheTracker[K]) OnAdd(obj any, _ bool) { t.onEvent(obj, false) }
+func (t *cacheTracker[K]) OnUpdate(_, obj any)   { t.onEvent(obj, false) }
+func (t *cacheTracker[K]) OnDelete(obj any)      { t.onEvent(obj, true) }
+
+// await holds key until the cache shows a write of obj.
+func (t *cacheTracker[K]) await(key K, obj metav1.Object, write seen.Write, brief bool) {
+	// These take the informer's lock, which must not be waited for under mu.
 	if write.Version == seen.NoVersion || t.informer.IsStopped() {
 		return
 	}
+	received := seen.ParseVersion(t.informer.LastSyncResourceVersion())
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	w := &pendingWrite[K]{Write: write}
+	t.progress.NoteReceived(received)
+	w := &pendingWrite[K]{Write: write, brief: t.reportWrongKind(key, obj) || brief}
 	if t.shows(w, t.progress.Passed(t.store)) {
 		return
 	}
+	t.writes++
+	w.since, w.order = t.queue.clock.Elapsed(), t.writes
+	w.deadline = stopwatch.Later(w.since, t.queue.longestHold(w.brief))
 	if w.held = t.queue.hold(key); w.held == nil {
 		return
 	}
-	t.writes++
-	w.deadline, w.order = t.queue.clock.In(t.queue.cacheTimeout), t.writes
-	t.byDeadline.Push(w)
-	t.byName.Set(w.Name, append(t.byName.Get(w.Name), w))
+	t.add(w)
 	if !t.polling {
 		t.polling = true
 		go t.poll()
 	}
 }
 
-// onEvent is told whether the event can only have come from a watch.
-func (t *cacheTracker[K]) onEvent(obj any, watched bool) {
+// reportWrongKind logs a write that was reported to the Writes of another kind.
+func (t *cacheTracker[K]) reportWrongKind(key K, obj metav1.Object) (wrong bool) {
+	if t.kind.MayInclude(obj) {
+		return false
+	}
+	kind := change.KindOf(obj)
+	if !t.wrongKinds.Has(kind) {
+		t.wrongKinds.Insert(kind)
+		klog.Background().Error(nil, "A write was reported to the Writes of another kind, so its key cannot wait for it; call Track for each kind",
+			"key", key, "object", klog.KObj(obj), "writtenKind", kind, "trackedKind", t.kind.Name)
+	}
+	return true
+}
+
+func (t *cacheTracker[K]) add(w *pendingWrite[K]) {
+	t.byDeadline.Push(w)
+	writes := t.byName.Get(w.Name)
+	if writes == nil {
+		writes = list.New()
+		t.byName.Set(w.Name, writes)
+	}
+	for earlier := writes.Back(); earlier != nil; earlier = earlier.Prev() {
+		if w.Version.AtLeast(earlier.Value.(*pendingWrite[K]).Version) {
+			w.inName = writes.InsertAfter(w, earlier)
+			return
+		}
+	}
+	w.inName = writes.PushFront(w)
+}
+
+func (t *cacheTracker[K]) onEvent(obj any, deletion bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.removeHandlerAfterShutdown()
-	metadata, _ := lastKnownState(obj)
-	at := seen.VersionOf(metadata)
-	if t.progress.NoteEvent(at, watched) {
+	metadata, ok := lastKnownState(obj)
+	if ok && t.kind.Name == "" {
+		t.kind = seen.NewKind(change.KindOf(metadata), reflect.TypeOf(metadata))
+	}
+	_, fromRelist := obj.(cache.DeletedFinalStateUnknown)
+	if t.progress.NoteEvent(seen.VersionOf(metadata), deletion && !fromRelist) {
 		t.releaseAllShown()
 	}
 	if t.byDeadline.Len() == 0 {
@@ -109,11 +177,20 @@ func (t *cacheTracker[K]) onEvent(obj any, watched bool) {
 
 	// The store has made a key of this object already, so there is no error.
 	name, _ := cache.DeletionHandlingMetaNamespaceKeyFunc(obj)
-	passed := t.progress.Passed(t.store)
-	for _, w := range slices.Clone(t.byName.Get(name)) {
-		w.NoteEvent(at)
+	writes, passed := t.byName.Get(name), t.progress.Passed(t.store)
+	if writes == nil {
+		return
+	}
+	// It stops at the first write that is still to come, so that many writes to one object
+	// cost linear time.
+	for next := writes.Front(); next != nil; {
+		w := next.Value.(*pendingWrite[K])
+		next = next.Next()
+		w.NoteEvent(metadata, deletion)
 		if t.shows(w, passed) {
 			t.release(w)
+		} else if !w.Reached() {
+			return
 		}
 	}
 }
@@ -142,9 +219,8 @@ func (t *cacheTracker[K]) cached(name string) metav1.Object {
 
 func (t *cacheTracker[K]) release(w *pendingWrite[K]) {
 	t.byDeadline.Remove(w)
-	if others := slices.DeleteFunc(t.byName.Get(w.Name), func(other *pendingWrite[K]) bool { return other == w }); len(others) > 0 {
-		t.byName.Set(w.Name, others)
-	} else {
+	writes := t.byName.Get(w.Name)
+	if writes.Remove(w.inName); writes.Len() == 0 {
 		t.byName.Delete(w.Name)
 	}
 	t.queue.release(w.held)
@@ -189,6 +265,10 @@ func (t *cacheTracker[K]) look(first bool) {
 	}
 	t.progress.NotePoll(received, first)
 	t.releaseAllShown()
+	now := t.queue.clock.Elapsed()
+	if slices.ContainsFunc(t.byDeadline.Items(), func(w *pendingWrite[K]) bool { return now-w.since >= silentAfter }) {
+		t.replaceWatch()
+	}
 }
 
 // expire lets go of the writes whose time is up, and returns when the next is.
@@ -201,7 +281,7 @@ func (t *cacheTracker[K]) expire(now time.Duration, logged sets.Set[K]) (next ti
 		if w.deadline > now {
 			return w.deadline, true
 		}
-		if key := w.held.key; !logged.Has(key) {
+		if key := w.held.key; !w.brief && !logged.Has(key) {
 			logged.Insert(key)
 			t.logTimeout(w)
 		}

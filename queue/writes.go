@@ -15,19 +15,22 @@ import (
 	"github.com/ctrlsync/ctrlsync/queue/internal/seen"
 )
 
-// openWriteHold is how long a key is held after a write that may or may not have
-// been stored. There is no version to wait for, so this is a guess at the lag.
-const openWriteHold = 5 * time.Second
+// briefHold is how long a key is held for a write that the cache may never show, such as
+// one that may not have been stored. It is a guess at the lag.
+const briefHold = 5 * time.Second
 
 // Writes holds keys in a [Queue] until one informer's cache shows what their
 // syncs have written. [Queue.Track] makes one. It is safe for concurrent use.
+// A nil *Writes does nothing, so a test can call a sync without a queue.
 //
 // Do not report a dry run of a deletion, or a write that the informer will never
 // show because it is outside its namespace or selector. The key could then wait
-// for [Config.CacheTimeout].
+// for [Config.CacheTimeout]. Where you cannot tell, use [Writes.Briefly]. An object
+// of another kind is logged, and holds its key for five seconds at most.
 type Writes[K comparable] struct {
 	queue   *Queue[K]
 	tracker *cacheTracker[K]
+	brief   bool
 }
 
 // Track lets syncs read their own writes from the cache of inf. Call it once for
@@ -38,10 +41,12 @@ type Writes[K comparable] struct {
 //
 // Get then does not hand out the key until every tracked cache shows its writes.
 // No worker waits and no sync is dropped: the key keeps its backoff and its lane,
-// and other keys go on. A write alone enqueues nothing.
+// and other keys go on. Edits and deletions of a held key wait too. A write alone
+// enqueues nothing.
 //
-// After [Config.CacheTimeout] the key runs anyway, and that is logged. A stopped
-// informer holds nothing, and a shutdown does not wait for a held key.
+// After 15 seconds an informer of an informer.Factory replaces its watch, in case that
+// has gone silent. After [Config.CacheTimeout] the key runs anyway, and that is logged.
+// A stopped informer holds nothing, and a shutdown does not wait for a held key.
 func (q *Queue[K]) Track(inf cache.SharedInformer) (*Writes[K], error) {
 	if nilcheck.IsNil(inf) {
 		return nil, errors.New("queue: Track: the informer is nil")
@@ -51,6 +56,15 @@ func (q *Queue[K]) Track(inf cache.SharedInformer) (*Writes[K], error) {
 		return nil, fmt.Errorf("queue: Track: %w", err)
 	}
 	return &Writes[K]{queue: q, tracker: tracker}, nil
+}
+
+// Briefly returns a Writes for the same cache whose holds end after five seconds at
+// most, with no log line. It is for writes that the cache may never show.
+func (w *Writes[K]) Briefly() *Writes[K] {
+	if w == nil {
+		return nil
+	}
+	return &Writes[K]{queue: w.queue, tracker: w.tracker, brief: true}
 }
 
 // Wrote reports what Create, Update, UpdateStatus, Patch or Apply returned in the
@@ -65,10 +79,11 @@ func (q *Queue[K]) Track(inf cache.SharedInformer) (*Writes[K], error) {
 // for five seconds; only a fixed name rules out a duplicate then.
 func (w *Writes[K]) Wrote(key K, obj metav1.Object, err error) {
 	switch {
+	case w == nil:
 	case err != nil:
 		w.failed(key, err)
 	case !nilcheck.IsNil(obj):
-		w.tracker.await(key, seen.Stored(obj))
+		w.tracker.await(key, obj, seen.Stored(obj), w.brief)
 	}
 }
 
@@ -79,10 +94,11 @@ func (w *Writes[K]) Wrote(key K, obj metav1.Object, err error) {
 // lacks its UID or shows it as being deleted.
 func (w *Writes[K]) Deleted(key K, obj metav1.Object, err error) {
 	switch {
+	case w == nil:
 	case err != nil && !apierrors.IsNotFound(err):
 		w.failed(key, err)
 	case !nilcheck.IsNil(obj):
-		w.tracker.await(key, seen.Deleted(obj))
+		w.tracker.await(key, obj, seen.Deleted(obj), w.brief)
 	}
 }
 
@@ -93,7 +109,7 @@ func (w *Writes[K]) failed(key K, err error) {
 	q := w.queue
 	q.change(key, func(e *entry[K]) {
 		q.dropTimer(e, openWriteTimer)
-		q.setTimer(e, openWriteTimer, q.clock.In(min(openWriteHold, q.cacheTimeout)), background)
+		q.setTimer(e, openWriteTimer, q.clock.In(q.longestHold(true)), background)
 	})
 }
 
@@ -105,6 +121,13 @@ func mayHaveBeenStored(err error) bool {
 		return code >= http.StatusInternalServerError || code == http.StatusRequestTimeout
 	}
 	return !utilnet.IsConnectionRefused(err)
+}
+
+func (q *Queue[K]) longestHold(brief bool) time.Duration {
+	if brief {
+		return min(briefHold, q.cacheTimeout)
+	}
+	return q.cacheTimeout
 }
 
 // hold keeps key from being handed out until release is called with the result.

@@ -75,7 +75,8 @@ func onEveryEvent(handle func(obj any)) cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{AddFunc: handle, UpdateFunc: func(_, obj any) { handle(obj) }, DeleteFunc: handle}
 }
 
-// stockLoop is client-go alone: every event enqueues, and every error is retried.
+// stockLoop is client-go alone, where every event enqueues. An error says which of the
+// usual ways to end a sync the controller would have written by hand.
 func stockLoop(t *testing.T, client kubernetes.Interface, s style) {
 	// No resync comes within a test, on either side, since it would hide lost work.
 	factory, q := informers.NewSharedInformerFactory(client, 1000*time.Hour), newStockQueue()
@@ -94,13 +95,17 @@ func stockLoop(t *testing.T, client kubernetes.Interface, s style) {
 	factory.Start(t.Context().Done())
 	factory.WaitForCacheSync(t.Context().Done())
 
-	c := controller{client, primary.GetIndexer(), pods.GetIndexer()}
+	c := controller{client, primary.GetIndexer(), pods.GetIndexer(), q}
 	for range workers {
 		go func() {
 			for key, stop := q.Get(); !stop; key, stop = q.Get() {
-				if s.sync(t.Context(), c, key) != nil {
+				switch update.FromError(s.sync(t.Context(), c, key)).Kind() {
+				case update.KindRecoverable:
 					q.AddRateLimited(key)
-				} else {
+				case update.KindIncomplete:
+					q.AddAfter(key, 5*time.Second)
+					fallthrough
+				case update.KindNoop, update.KindSuccess, update.KindFatal:
 					q.Forget(key)
 				}
 				q.Done(key)
@@ -121,7 +126,7 @@ func ourLoop(newQueue func() workqueue.TypedRateLimitingInterface[cache.ObjectNa
 		factory.Start(ctx)
 		require.NoError(t, factory.WaitForSync(ctx))
 
-		c, policy := controller{client, primary.GetIndexer(), pods.GetIndexer()}, testkit.Must(update.NewPolicy[cache.ObjectName](update.Options{}))
+		c, policy := controller{client, primary.GetIndexer(), pods.GetIndexer(), q}, testkit.Must(update.NewPolicy[cache.ObjectName](update.Options{}))
 		go func() {
 			assert.NoError(t, policy.Run(ctx, q, workers, func(ctx context.Context, key cache.ObjectName) update.Status {
 				return update.FromError(s.sync(ctx, c, key))

@@ -2,11 +2,13 @@ package stockparity_test
 
 import (
 	"math/rand/v2"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/klog/v2"
 
@@ -23,6 +25,10 @@ const (
 	// ones included. An edit resets the backoff, so the Conflicts that follow it
 	// are retried more often. And goroutines run in no fixed order.
 	writeMargin = 1.25
+
+	// timeBound is the bound that docs/guarantees.md gives for a status that changes now
+	// and then. The longer ones there are for keys that keep waking themselves.
+	timeBound = 10 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -34,6 +40,7 @@ func TestMain(m *testing.M) {
 // outcome is how all the seeds of one controller ended.
 type outcome struct {
 	states        []string
+	delays        []time.Duration // Each is from an object's last edit until it was right, in the seeds without faults.
 	wrong, writes int
 }
 
@@ -54,17 +61,25 @@ func play(t *testing.T, start loop, s style) (o outcome) {
 				server.Disturb(seed)
 			}
 
+			delays := make([]time.Duration, objects)
+			var watchers sync.WaitGroup
 			for i := range objects {
 				for _, resource := range []string{"pods", "deployments", "jobs"} {
 					server.Lag(resource, time.Duration(random.IntN(3000))*time.Millisecond)
 				}
-				for n := range 2 + random.IntN(5) {
+				edits := 2 + random.IntN(5)
+				for n := range edits {
 					if n > 0 || i >= objects/2 {
 						s.edit(w, testkit.Name(i), n)
+					}
+					if n == edits-1 && seed%2 == 0 {
+						watchers.Go(func() { delays[i] = timeUntilRight(w, s, testkit.Name(i)) })
 					}
 					time.Sleep(time.Duration(random.IntN(2000)) * time.Millisecond)
 				}
 			}
+			watchers.Wait()
+			o.delays = append(o.delays, delays...)
 			server.Settle()
 
 			o.writes -= w.writes
@@ -84,6 +99,23 @@ func play(t *testing.T, start loop, s style) (o outcome) {
 	return o
 }
 
+// timeUntilRight gives up after a minute, which is far beyond timeBound.
+func timeUntilRight(w *world, s style, name string) time.Duration {
+	start := time.Now()
+	for _, right := s.state(w, name); !right && time.Since(start) < time.Minute; _, right = s.state(w, name) {
+		time.Sleep(500 * time.Millisecond)
+	}
+	return time.Since(start)
+}
+
+// laterThan returns by how much the latest object is later than in stock.
+func (o outcome) laterThan(stock outcome) (most time.Duration) {
+	for i, delay := range o.delays {
+		most = max(most, delay-stock.delays[i])
+	}
+	return most
+}
+
 func TestAControllerThatIsRightOnClientGoStaysRight(t *testing.T) {
 	for name, s := range map[string]style{
 		"it skips a status that the cache agrees with": skipsAnEqualStatus,
@@ -91,6 +123,8 @@ func TestAControllerThatIsRightOnClientGoStaysRight(t *testing.T) {
 		"its primary kind is Pods":                     labelsPods,
 		"it has a finalizer":                           hasAFinalizer,
 		"it stamps the time":                           stampsTheTime,
+		"it acts on a time in the status":              followsAHeartbeat,
+		"it acts on a condition's message":             followsAMessage,
 	} {
 		t.Run(name, func(t *testing.T) {
 			stock := play(t, stockLoop, s)
@@ -101,8 +135,9 @@ func TestAControllerThatIsRightOnClientGoStaysRight(t *testing.T) {
 				"client-go's queue, and a window": ourLoop(newStockQueue, queue.Options{Window: time.Minute}),
 			} {
 				got := play(t, ours, s)
-				t.Logf("%d writes with %s, and %d on client-go alone", got.writes, with, stock.writes)
+				t.Logf("with %s: %d writes against %d on client-go alone, and at most %v later", with, got.writes, stock.writes, got.laterThan(stock))
 				assert.Equal(t, stock.states, got.states, with)
+				assert.LessOrEqual(t, got.laterThan(stock), timeBound, with)
 				assert.LessOrEqual(t, float64(got.writes), writeMargin*float64(stock.writes), with)
 			}
 		})
@@ -114,5 +149,34 @@ func TestDroppingStatusUpdatesMakesRightControllersWrong(t *testing.T) {
 	dropping := ourLoop(newOurQueue, queue.Options{Changed: queue.ChangedOutsideStatus})
 	for _, s := range []style{skipsAnEqualStatus, drivenByItsStatus, labelsPods} {
 		assert.Positive(t, play(t, dropping, s).wrong)
+	}
+}
+
+// This shows that the comparison of times can tell: the end is right, but it comes late.
+func TestASlowPaceMakesARightControllerLate(t *testing.T) {
+	stock := play(t, stockLoop, followsAMessage)
+	slow := play(t, ourLoop(newOurQueue, queue.Options{StatusPace: queue.Pace{Interval: 30 * time.Second}}), followsAMessage)
+	assert.Equal(t, stock.states, slow.states)
+	assert.Greater(t, slow.laterThan(stock), timeBound)
+}
+
+func TestObjectsThatChangedWhileTheControllerWasDownAreMendedAtOnce(t *testing.T) {
+	for _, start := range []loop{stockLoop, ourLoop(newOurQueue, queue.Options{Window: 5 * time.Minute})} {
+		synctest.Test(t, func(t *testing.T) {
+			client := fake.NewSimpleClientset()
+			server, w := fakeserver.Serve(t, client), &world{Interface: client, ctx: t.Context()}
+			server.Lag("pods", time.Second)
+			for i := range 40 {
+				labelsPods.edit(w, testkit.Name(i), 0)
+				// The kubelet has observed the Pod, which says nothing of our controller.
+				w.patchPod(testkit.Name(i), `{"status":{"podIP":"192.0.2.1","observedGeneration":1}}`, "status")
+				require.True(t, queue.Settled(w.pod(testkit.Name(i))))
+			}
+			start(t, client, labelsPods)
+			time.Sleep(time.Second)
+			for i := range 40 {
+				assert.True(t, isLabelled(w.pod(testkit.Name(i))))
+			}
+		})
 	}
 }

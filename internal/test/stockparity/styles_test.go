@@ -4,16 +4,19 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
+	"github.com/ctrlsync/ctrlsync/queue"
 )
 
 const ns = testkit.Namespace
@@ -31,6 +34,7 @@ type style struct {
 type controller struct {
 	kubernetes.Interface
 	primary, pods cache.Indexer
+	queue         queue.Adder[cache.ObjectName]
 }
 
 // cached returns a copy of the object, or nil.
@@ -229,3 +233,50 @@ var stampsTheTime = style{
 		return fmt.Sprint(d.Status.ObservedGeneration), d.Status.ObservedGeneration == d.Generation
 	},
 }
+
+// copiesFromItsStatus keeps in an annotation what read finds in the status. Another
+// controller writes that, and changes nothing else.
+func copiesFromItsStatus(read func(appsv1.DeploymentCondition) string, condition func(n int) string) style {
+	wanted := func(d *appsv1.Deployment) string {
+		if len(d.Status.Conditions) == 0 {
+			return ""
+		}
+		return read(d.Status.Conditions[0])
+	}
+	return style{
+		primary: deploymentKind,
+		sync: func(ctx context.Context, c controller, key cache.ObjectName) error {
+			d := cached[*appsv1.Deployment](c.primary, key)
+			if d == nil || d.Annotations["copy"] == wanted(d) {
+				return nil
+			}
+			d.Annotations = map[string]string{"copy": wanted(d)}
+			_, err := c.AppsV1().Deployments(ns).Update(ctx, d, metav1.UpdateOptions{})
+			return err
+		},
+		edit: func(w *world, name string, n int) {
+			if n == 0 {
+				w.createDeployment(name)
+				return
+			}
+			w.write(func(ctx context.Context) error {
+				patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Other",%s}]}}`, condition(n))
+				_, err := w.AppsV1().Deployments(ns).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+				return err
+			})
+		},
+		state: func(w *world, name string) (string, bool) {
+			d := w.deployment(name)
+			return d.Annotations["copy"], d.Annotations["copy"] == wanted(d)
+		},
+	}
+}
+
+var (
+	followsAHeartbeat = copiesFromItsStatus(
+		func(c appsv1.DeploymentCondition) string { return c.LastUpdateTime.UTC().Format(time.TimeOnly) },
+		func(n int) string { return fmt.Sprintf(`"lastUpdateTime":"2020-01-01T00:00:%02dZ"`, n) })
+	followsAMessage = copiesFromItsStatus(
+		func(c appsv1.DeploymentCondition) string { return c.Message },
+		func(n int) string { return fmt.Sprintf(`"message":"step %d"`, n) })
+)

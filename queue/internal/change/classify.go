@@ -100,8 +100,16 @@ func IsReplay(old, updated metav1.Object) bool {
 	if reflect.TypeOf(updated).Kind() == reflect.Pointer && old == updated {
 		return true
 	}
+	if ReplacedOrDeleted(old, updated) {
+		return false // A restore from backup lets the server use a version twice.
+	}
 	version, created := updated.GetResourceVersion(), updated.GetCreationTimestamp()
 	return version != "" && version == old.GetResourceVersion() && (!created.IsZero() || compare.Equal(old, updated))
+}
+
+// HasNewContent reports whether the two sides of a replay differ.
+func HasNewContent(old, updated metav1.Object) bool {
+	return !compare.Equal(old, updated) && (old.GetGeneration() != updated.GetGeneration() || len(Between(old, updated).Paths) > 0)
 }
 
 // ReplacedOrDeleted reports whether the object was deleted and made again during

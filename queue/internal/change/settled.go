@@ -21,7 +21,7 @@ func Settled(obj metav1.Object) bool {
 }
 
 func conditionsShowWork(obj metav1.Object) bool {
-	var progressing, reportsHealth bool
+	var progressing, reportsHealth, reportsSuccess, unknownIsNotTrue bool
 	for condition := range itemsOf(field(statusOf(obj), "conditions")) {
 		isTrue := stringOf(field(condition, "status")) == string(metav1.ConditionTrue)
 		switch stringOf(field(condition, "type")) {
@@ -32,15 +32,18 @@ func conditionsShowWork(obj metav1.Object) bool {
 			if !isTrue {
 				return true
 			}
+			reportsSuccess = true
 		case "Reconciling", "Stalled", "Degraded":
 			if isTrue {
 				return true
 			}
 		case "Progressing":
 			progressing = isTrue && !strings.HasSuffix(stringOf(field(condition, "reason")), "Available")
+		default:
+			unknownIsNotTrue = unknownIsNotTrue || !isTrue
 		}
 	}
-	return progressing && !reportsHealth
+	return progressing && !reportsHealth || unknownIsNotTrue && !reportsSuccess
 }
 
 // EditedSinceObserved reports whether obj was synced once and edited afterwards.

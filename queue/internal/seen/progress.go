@@ -29,9 +29,10 @@ func (v Version) AtLeast(other Version) bool {
 // Progress works out the version up to which an informer's store holds
 // every change. It does not lock.
 //
-// From client-go v0.36 the store says so itself. Before that, or with the
-// AtomicFIFO gate off, the version of an add or an update proves nothing about
-// other objects, since a relist fills the store in any order. Two things do:
+// The version of an add or an update proves nothing about other objects, since
+// before client-go v0.36 a relist fills the store in any order. From v0.36 the store
+// reports a version itself, but a controller that puts its replies into the store
+// raises that too. So only two things count as proof:
 //
 //   - A deletion that is no tombstone comes from the watch, in order.
 //   - The informer's LastSyncResourceVersion is what the reflector has received,
@@ -46,11 +47,25 @@ type Progress struct {
 // Passed returns the version that store is known to have reached.
 func (p *Progress) Passed(store cache.Store) Version {
 	if store, ok := store.(interface{ LastStoreSyncResourceVersion() string }); ok {
-		if own := ParseVersion(store.LastStoreSyncResourceVersion()); own != NoVersion {
+		if own := ParseVersion(store.LastStoreSyncResourceVersion()); own != NoVersion && !own.AtLeast(p.proven) {
 			return own
 		}
 	}
 	return p.proven
+}
+
+// NoteReceived is given the informer's LastSyncResourceVersion. That goes back when the
+// server is restored from a backup, and what was proved before then no longer holds.
+func (p *Progress) NoteReceived(received Version) {
+	if received == NoVersion {
+		return
+	}
+	if p.proven.AtLeast(received) {
+		p.proven = received
+	}
+	if !received.AtLeast(p.candidate) {
+		p.candidate = NoVersion
+	}
 }
 
 // NoteEvent reports whether the event has proved the candidate, which happens
@@ -75,6 +90,7 @@ func (p *Progress) NotePoll(received Version, first bool) {
 		p.prove(p.candidate)
 	}
 	p.candidate, p.busy = received, false
+	p.NoteReceived(received)
 }
 
 func (p *Progress) prove(v Version) {

@@ -27,6 +27,7 @@ type Write struct {
 	uid     types.UID
 	outcome outcome
 	reached bool // reached says that the cache has been at Version or later.
+	left    bool // left says that the object has left the cache since then.
 }
 
 // Stored returns the write that the server answered with obj.
@@ -47,16 +48,29 @@ func newWrite(obj metav1.Object, did outcome) Write {
 // Deletes reports whether the write removes its object.
 func (w *Write) Deletes() bool { return w.outcome != stored }
 
-// NoteEvent is given the version of an event about the write's object. The store
-// may have moved on, and even lost the object, since that event.
-func (w *Write) NoteEvent(at Version) { w.reached = w.reached || at.AtLeast(w.Version) }
+// NoteEvent is given an event about the write's name, and whether that is a deletion.
+// The store may have moved on since, and may have lost the object or got it back.
+func (w *Write) NoteEvent(obj metav1.Object, deletion bool) {
+	if VersionOf(obj).AtLeast(w.Version) {
+		w.reached = true
+		w.left = w.left || deletion && obj.GetUID() == w.uid
+	}
+}
+
+// Reached reports whether the cache has been at the write's version. A deletion can
+// have been reached and not yet be shown.
+func (w *Write) Reached() bool { return w.reached }
 
 // Shown reports whether the cache shows the write. cached is what the store has
 // under the write's name, or nil. passed is a version that the cache had passed
 // before cached was read.
 func (w *Write) Shown(cached metav1.Object, passed Version) bool {
+	if version := VersionOf(cached); version != NoVersion && cached.GetUID() == w.uid {
+		// The object itself is better evidence than the version of the whole cache.
+		passed = version
+	}
 	w.reached = w.reached || passed.AtLeast(w.Version) || VersionOf(cached).AtLeast(w.Version)
-	if !w.reached || cached == nil || cached.GetUID() != w.uid {
+	if !w.reached || w.left || cached == nil || cached.GetUID() != w.uid {
 		return w.reached
 	}
 	switch w.outcome {
