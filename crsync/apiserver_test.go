@@ -22,9 +22,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
+	"github.com/ctrlsync/ctrlsync/crsync/internal/test/appv1"
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 )
 
@@ -32,16 +32,15 @@ import (
 // virtual time. It is the transport of its clients, and opens no socket.
 type apiServer struct {
 	*fakeserver.Server
+	gateway
 	store *dynamicfake.FakeDynamicClient
 
-	mu        sync.Mutex
-	missing   string // missing is a kind that is not served.
-	forbidden string // forbidden is a resource that may not be listed or watched.
-	requests  []string
+	mu      sync.Mutex
+	missing string // missing is a kind that is not served.
 }
 
 var (
-	builtInKinds = testrestmapper.TestOnlyStaticRESTMapper(scheme.Scheme)
+	builtInKinds = testrestmapper.TestOnlyStaticRESTMapper(testScheme)
 	resourcePath = regexp.MustCompile(`^/behind/a/proxy/(?:api|apis/([^/]+))/([^/]+)(?:/namespaces/([^/]+))?/([^/]+)/?([^/]*)/?(.*)$`)
 )
 
@@ -50,12 +49,14 @@ func newAPIServer(t *testing.T) *apiServer {
 		{Group: "apps", Version: "v1", Resource: "deployments"}: "DeploymentList",
 		{Version: "v1", Resource: "pods"}:                       "PodList",
 		{Version: "v1", Resource: "configmaps"}:                 "ConfigMapList",
+		{Version: "v1", Resource: "secrets"}:                    "SecretList",
+		appv1.GroupVersion.WithResource("apps"):                 "AppList",
 	})
 	return &apiServer{Server: fakeserver.Serve(t, store), store: store}
 }
 
 func (s *apiServer) config() *rest.Config {
-	return &rest.Config{Host: "http://127.0.0.1/behind/a/proxy", Transport: s, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON}}
+	return &rest.Config{Host: "http://127.0.0.1/behind/a/proxy", Transport: s.before(s), QPS: -1, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON}}
 }
 
 func (s *apiServer) set(setting *string, value string) {
@@ -68,19 +69,6 @@ func (s *apiServer) is(setting *string, value string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return *setting == value
-}
-
-// lists returns the query of each list of a resource so far.
-func (s *apiServer) lists(resource string) (queries []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, request := range s.requests {
-		path, query, _ := strings.Cut(request, "?")
-		if strings.HasPrefix(path, "GET") && strings.HasSuffix(path, "/"+resource) && !strings.Contains(query, "watch=") {
-			queries = append(queries, query)
-		}
-	}
-	return queries
 }
 
 // mapper stands in for discovery.
@@ -102,10 +90,6 @@ func (m mapper) RESTMappings(kind schema.GroupKind, versions ...string) ([]*meta
 }
 
 func (s *apiServer) RoundTrip(r *http.Request) (*http.Response, error) {
-	s.mu.Lock()
-	s.requests = append(s.requests, r.Method+" "+r.URL.RequestURI())
-	s.mu.Unlock()
-
 	response := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}, Request: r}
 	reply, err := s.answer(r)
 	var refusal *apierrors.StatusError
@@ -138,10 +122,6 @@ func (s *apiServer) answer(r *http.Request) (any, error) {
 	switch {
 	case r.Method == http.MethodGet && name != "":
 		return objects.Get(ctx, name, metav1.GetOptions{})
-	case r.Method == http.MethodGet && s.is(&s.forbidden, resource.Resource):
-		return nil, apierrors.NewForbidden(resource.GroupResource(), "", errors.New("no role allows it"))
-	case query.Has("sendInitialEvents"):
-		return nil, apierrors.NewBadRequest("lists are not streamed")
 	case query.Has("watch"):
 		selected.ResourceVersion = query.Get("resourceVersion")
 		return streamEvents(r, objects, selected)

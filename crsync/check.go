@@ -140,7 +140,7 @@ func kindName(kind schema.GroupVersionKind) string {
 }
 
 // checkedCache is the manager's cache. It notes the kinds that never get as far as
-// an informer, and when the cache runs.
+// an informer, what each controller reads, and when the cache runs.
 type checkedCache struct {
 	cache.Cache
 	caches *Caches
@@ -163,6 +163,16 @@ func (c *checkedCache) Start(ctx context.Context) error {
 	defer c.caches.mu.Unlock()
 	c.caches.stoppedAt = time.Now()
 	return err
+}
+
+func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	noteRead(ctx, obj, c.scheme, false)
+	return c.Cache.Get(ctx, key, obj, opts...)
+}
+
+func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	noteRead(ctx, list, c.scheme, true)
+	return c.Cache.List(ctx, list, opts...)
 }
 
 func (c *checkedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {

@@ -32,21 +32,28 @@ type Options struct {
 
 	// Window is the time over which the initial list and each resync are spread.
 	// Divide the number of objects by the reconciles per second that you can
-	// afford. It begins with the first worker. Zero means no delay.
+	// afford. It begins with the first worker. A resync period that is shorter is
+	// stretched to it. Zero means no delay.
 	Window time.Duration
 
-	// Settled says whether an object of the initial list can wait its turn. It is
-	// not asked about one that is being deleted, and must not change its argument.
-	// Nil means [queue.Settled], for which the status must report an observed
-	// generation.
+	// Settled says whether an object of a first list may be spread. It is not asked
+	// about one that is being deleted, and must not change its argument.
+	//
+	// Nil means [queue.Settled] for a custom resource, whose status must then report
+	// an observed generation. Kubernetes' own kinds are then never settled, because
+	// their observed generation is that of another controller.
 	Settled func(metav1.Object) bool
 
-	// Group makes groups of requests, such as namespaces, take turns; see
+	// Group shares the workers among groups of requests, such as namespaces; see
 	// [queue.NewFair]. Nil means first in, first out.
 	Group func(reconcile.Request) string
 
 	// Queue configures the queue. Its Name is refused: the queue has that of the
-	// controller.
+	// controller. A nil MetricsProvider means controller-runtime's.
+	//
+	// A RetryRate of zero means 10 where controller-runtime has such a limit, which
+	// is with neither its priority queue nor a RateLimiter of yours. Elsewhere it
+	// means none.
 	Queue queue.Config
 
 	// Policy configures retries and Events. SyncTimeout, DrainTimeout and Terminal
@@ -63,7 +70,7 @@ func (o Options) validate() error {
 	}
 	refuseIf(o.Window < 0, "Window", o.Window, "use a positive duration, or zero for no delay")
 	refuseIf(o.Queue.Name != "", "Queue.Name", o.Queue.Name, "name the controller with the builder's Named")
-	refuseIf(o.Queue.RetryRate < 0 || math.IsNaN(o.Queue.RetryRate), "Queue.RetryRate", o.Queue.RetryRate, "use a positive number, or zero for no limit")
+	refuseIf(o.Queue.RetryRate < 0 || math.IsNaN(o.Queue.RetryRate), "Queue.RetryRate", o.Queue.RetryRate, "use a positive number, math.Inf(1) for no limit, or zero for controller-runtime's default")
 	refuseIf(o.Queue.CacheTimeout < 0, "Queue.CacheTimeout", o.Queue.CacheTimeout, "use a positive duration, or zero for the default")
 	refuseIf(o.Policy.SyncTimeout != 0, "Policy.SyncTimeout", o.Policy.SyncTimeout, "use ReconciliationTimeout in controller.Options")
 	refuseIf(o.Policy.DrainTimeout != 0, "Policy.DrainTimeout", o.Policy.DrainTimeout, "leave it unset, since the manager cancels every reconcile as it stops")
@@ -120,7 +127,7 @@ func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller,
 		return nil, err
 	}
 
-	c := &Controller{manager: mgr, primary: primary.DeepCopyObject().(client.Object), kind: kind, opts: opts, policy: policy}
+	c := &Controller{manager: mgr, primary: emptyLike(primary, kind), kind: kind, opts: opts, policy: policy}
 	c.setName(strings.ToLower(kind.Kind))
 	return c, nil
 }
@@ -136,6 +143,12 @@ func (c *Controller) Policy() *update.Policy[reconcile.Request] { return c.polic
 // cancels a key's pending delay only where controller-runtime would have used its
 // priority queue, which does the same.
 //
+// Priorities become the two lanes of a [queue.Queue]. An event, a handler's delay
+// or a Result is urgent if its priority is zero or more, and background work if it
+// is below. Without one, the first two are urgent, and a Result keeps the lane of
+// its reconcile. No priority makes a retry urgent under a Queue.RetryRate. Events
+// with handler.LowPriority are spread over the Window.
+//
 // Options panics if own.NewQueue is set, or if it is called twice.
 func (c *Controller) Options(own controller.Options) controller.Options {
 	if own.NewQueue != nil {
@@ -146,13 +159,12 @@ func (c *Controller) Options(own controller.Options) controller.Options {
 	}
 
 	// NewQueue is handed a default in place of a nil limiter, so this one is kept.
-	limiter, config := own.RateLimiter, c.opts.Queue
-	config.DropTimers = config.DropTimers || c.stockUsesPriorityQueue(own)
+	settings := c.queueSettings(own)
 	own.NewQueue = func(name string, _ workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 		c.setName(name)
-		config := config
-		config.Name = name
-		q := newRequestQueue(limiter, config, c.opts.Group, c.opts.Window, c.canWait)
+		settings := settings
+		settings.config.Name = name
+		q := c.newRequestQueue(settings)
 		if other := c.queue.Swap(q); other != nil && !other.ShuttingDown() {
 			c.builderLogger(nil).Error(nil, "Two controllers share one crsync.Controller, so their retries and writes get mixed up; call New once for each controller")
 		}
@@ -165,22 +177,16 @@ func (c *Controller) Options(own controller.Options) controller.Options {
 	}
 	own.LogConstructor = func(request *reconcile.Request) logr.Logger {
 		if request == nil {
+			// A running controller asks for this logger when a watch is added, and gives
+			// no other sign of that.
+			if q := c.queue.Load(); q != nil {
+				q.routine.expectList()
+			}
 			return newLogger(nil)
 		}
 		return withoutErrors(newLogger(request), isUnreported)
 	}
 	return own
-}
-
-func (c *Controller) stockUsesPriorityQueue(own controller.Options) bool {
-	for _, setting := range []*bool{own.UsePriorityQueue, c.manager.GetControllerOptions().UsePriorityQueue} {
-		if setting != nil {
-			return *setting
-		}
-	}
-	// It became the default in v0.23, the release that added this field.
-	_, isDefault := reflect.TypeFor[reconcile.Result]().FieldByName("Priority")
-	return isDefault
 }
 
 // setName is first given the builder's default name, and then the real one, which

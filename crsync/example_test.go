@@ -6,25 +6,25 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlsync/ctrlsync/crsync"
+	examplev1 "github.com/ctrlsync/ctrlsync/crsync/internal/test/appv1"
 )
 
 // These examples need a cluster, so they are compiled and not run.
 
 func ExampleNew() {
 	setupWithManager := func(mgr ctrl.Manager, r reconcile.Reconciler) error {
-		c, err := crsync.New(mgr, &appsv1.Deployment{}, crsync.Options{Window: 5 * time.Minute})
+		c, err := crsync.New(mgr, &examplev1.App{}, crsync.Options{Window: 5 * time.Minute})
 		if err != nil {
 			return err
 		}
 		return ctrl.NewControllerManagedBy(mgr).
-			For(&appsv1.Deployment{}).
-			Owns(&corev1.ConfigMap{}).
+			For(&examplev1.App{}).
+			Owns(&appsv1.Deployment{}).
 			WithOptions(c.Options(controller.Options{})).
 			Complete(c.Wrap(r))
 	}

@@ -15,13 +15,13 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
@@ -40,7 +40,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlsync/ctrlsync/crsync"
+	"github.com/ctrlsync/ctrlsync/crsync/internal/test/appv1"
+	_ "github.com/ctrlsync/ctrlsync/crsync/internal/test/rivalmetrics" // No test may depend on the global provider.
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
+	"github.com/ctrlsync/ctrlsync/queue"
 )
 
 func TestMain(m *testing.M) {
@@ -51,6 +54,13 @@ func TestMain(m *testing.M) {
 }
 
 func must[T any](value T, err error) T { return testkit.Must(value, err) }
+
+var testScheme = func() *runtime.Scheme {
+	s := runtime.NewScheme()
+	utilruntime.Must(scheme.AddToScheme(s))
+	appv1.AddToScheme(s)
+	return s
+}()
 
 // operator is a manager with one controller. Its primary kind is Deployment. It
 // owns ConfigMaps, and watches the Pods that name a Deployment in the label "app".
@@ -74,6 +84,7 @@ type operator struct {
 	client     client.Client
 	caches     *crsync.Caches
 	controller *crsync.Controller
+	built      controller.Controller
 	started    time.Time
 	stop       func() error // stop returns the error of the manager's Start.
 
@@ -93,11 +104,12 @@ func withOperator(t *testing.T, adapted bool, test func(*testing.T, *operator)) 
 		o.managerOptions.Logger = o.log.Logger
 		o.managerOptions.Metrics.BindAddress = "0"
 		o.managerOptions.Controller.SkipNameValidation = ptr.To(true)
-		o.managerOptions.Controller.UsePriorityQueue = ptr.To(true)            // It is the default from v0.23.
+		o.managerOptions.Scheme = testScheme
 		o.managerOptions.Cache.SyncPeriod = ptr.To(100 * 365 * 24 * time.Hour) // No resync adds to a count.
 		o.managerOptions.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) {
 			return mapper{builtInKinds, o.server}, nil
 		}
+		o.options.Settled = queue.Settled // This controller stands in for Kubernetes' own.
 		o.primary, o.adapt = &appsv1.Deployment{}, (*crsync.Controller).Wrap
 		o.watches = func(b *builder.Builder) *builder.Builder {
 			return b.For(&appsv1.Deployment{}, builder.WithPredicates(notIgnored)).
@@ -106,6 +118,12 @@ func withOperator(t *testing.T, adapted bool, test func(*testing.T, *operator)) 
 		}
 		test(t, o)
 	})
+}
+
+// controlApps makes App the primary kind, with no Options.Settled.
+func (o *operator) controlApps() {
+	o.primary, o.options.Settled = &appv1.App{}, nil
+	o.watches = func(b *builder.Builder) *builder.Builder { return b.For(&appv1.App{}).Watches(&corev1.Pod{}, toApp) }
 }
 
 var notIgnored = predicate.NewPredicateFuncs(func(obj client.Object) bool { return !strings.HasPrefix(obj.GetName(), "ignored") })
@@ -150,7 +168,7 @@ func (o *operator) start(run reconcile.Func) {
 	} else if !hasResultPriority && ptr.Deref(cmp.Or(options.UsePriorityQueue, o.managerOptions.Controller.UsePriorityQueue), false) {
 		options.NewQueue = newStoppableQueue
 	}
-	require.NoError(o.t, o.watches(builder.ControllerManagedBy(o.manager).Named("web")).WithOptions(options).Complete(reconciler))
+	o.built = must(o.watches(builder.ControllerManagedBy(o.manager).Named("web")).WithOptions(options).Build(reconciler))
 
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
@@ -167,8 +185,8 @@ func (o *operator) start(run reconcile.Func) {
 // hasResultPriority says that controller-runtime is v0.23 or later.
 var _, hasResultPriority = reflect.TypeFor[reconcile.Result]().FieldByName("Priority")
 
-// skipStockBeforeV023 is for claims about the stock priority queue. That of v0.22.1
-// serves a key whose delay has ended after all others, whatever its priority.
+// skipStockBeforeV023 is for claims about the stock priority queue, which is not
+// the default before then.
 func (o *operator) skipStockBeforeV023() {
 	if !o.adapted && !hasResultPriority {
 		o.t.Skip("the stock figure is that of controller-runtime v0.23 and later")
@@ -245,13 +263,13 @@ func (o *operator) namesReconciled(prefix string) int {
 // put stores objects as someone other than the operator would.
 func (o *operator) put(objects ...client.Object) {
 	for _, obj := range objects {
-		kind := must(apiutil.GVKForObject(obj, scheme.Scheme))
+		kind := must(apiutil.GVKForObject(obj, testScheme))
 		stored := &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))}
 		stored.SetGroupVersionKind(kind)
 		resource, _ := meta.UnsafeGuessKindToResource(kind)
 		objects := o.server.store.Resource(resource).Namespace(obj.GetNamespace())
 		created := must(objects.Create(o.t.Context(), stored, metav1.CreateOptions{}))
-		if d, ok := obj.(*appsv1.Deployment); ok && d.Status.ObservedGeneration > 0 {
+		if observed, _, _ := unstructured.NestedInt64(stored.Object, "status", "observedGeneration"); observed > 0 {
 			created.Object["status"] = stored.Object["status"]
 			must(objects.UpdateStatus(o.t.Context(), created, metav1.UpdateOptions{}))
 		}
@@ -266,7 +284,9 @@ func (o *operator) putMany(n int, prefix string, object func(name string) *appsv
 
 // direct returns a client that has no cache and is not the manager's.
 func (o *operator) direct() client.Client {
-	return must(client.New(o.server.config(), client.Options{Mapper: builtInKinds}))
+	config := o.server.config()
+	config.Transport = o.server
+	return must(client.New(config, client.Options{Scheme: testScheme, Mapper: builtInKinds}))
 }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "shop", Name: name} }

@@ -6,13 +6,16 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
@@ -39,6 +42,8 @@ type managedInformer struct {
 	listErr, watchErr error // These are from the latest call of each sort.
 	ended             bool
 	errAtEnd          error
+	handlers          sets.Set[cache.ResourceEventHandlerRegistration] // handlers leaves out those of the queues.
+	storeRequests     int
 
 	trackMu sync.Mutex // trackMu is held while a handler is added, which waits for the informer.
 	writes  map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]
@@ -58,11 +63,15 @@ func (c *Caches) newInformer(
 	}
 	m := &managedInformer{
 		caches: c, name: nameOf(example, scheme), goType: reflect.TypeOf(example), kind: kind,
-		writes: map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{},
+		handlers: sets.Set[cache.ResourceEventHandlerRegistration]{},
+		writes:   map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{},
 	}
 	lw = m.observed(cache.ToListerWatcherWithContext(lw))
 
 	resync := c.opts.Resync
+	// An even resync costs memory for each object and handler, so a kind gets it
+	// only with a period from CacheOptions.
+	inBursts := resync.Period(kind.GroupKind()) == 0
 	if resync.Default == 0 && period > 0 {
 		resync.Default = max(period, time.Second) // client-go raises a shorter one too.
 	}
@@ -72,18 +81,26 @@ func (c *Caches) newInformer(
 		return m, nil
 	}
 
-	m.factory, err = informer.NewFactory(runtime.NewScheme(), informer.Options{Resync: informer.Resync{Default: period}, PageSize: c.opts.PageSize})
+	m.factory, err = informer.NewFactory(runtime.NewScheme(), informer.Options{
+		Resync: informer.Resync{Default: period}, ResyncInBursts: inBursts, PageSize: c.opts.PageSize,
+	})
 	if err != nil {
 		return nil, err
 	}
-	example = example.DeepCopyObject()
-	example.GetObjectKind().SetGroupVersionKind(kind)
-	if m.SharedIndexInformer, err = informer.ForListWatch(m.factory, lw, example); err != nil {
+	if m.SharedIndexInformer, err = informer.ForListWatch(m.factory, lw, emptyLike(example, kind)); err != nil {
 		return nil, err
 	}
 	indexers = maps.Clone(indexers)
 	delete(indexers, cache.NamespaceIndex) // A Factory's informers have that one.
 	return m, m.AddIndexers(indexers)
+}
+
+// emptyLike returns a new object of the same Go type. The example is the caller's
+// own and may hold anything, and some contents make DeepCopyObject panic.
+func emptyLike[T runtime.Object](example T, kind schema.GroupVersionKind) T {
+	empty := reflect.New(reflect.TypeOf(example).Elem()).Interface().(T)
+	empty.GetObjectKind().SetGroupVersionKind(kind)
+	return empty
 }
 
 type informerKey struct{}
@@ -174,13 +191,23 @@ func (m *managedInformer) check() error {
 	return err
 }
 
-// isRefused reports an informer that has never been able to list, and may never
-// be. It has no stale object to show, and its first list will have the write.
-func (m *managedInformer) isRefused() bool {
+// hasNeverListed reports an informer that has never been able to list, and may
+// never be. It has no stale object to show, and its first list will have the write.
+func (m *managedInformer) hasNeverListed() bool {
 	m.mu.Lock()
 	failed := m.listErr != nil
 	m.mu.Unlock()
 	return failed && !m.HasSynced()
+}
+
+// isRefused reports an informer whose latest list or watch met a refusal that will
+// last until someone acts. A 429 passes by itself, and so does not count.
+func (m *managedInformer) isRefused() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc([]error{m.listErr, m.watchErr}, func(err error) bool {
+		return apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
+	})
 }
 
 // writesOf returns nil if the informer has stopped.
@@ -192,14 +219,16 @@ func (m *managedInformer) writesOf(q *queue.Queue[reconcile.Request]) *queue.Wri
 		maps.DeleteFunc(m.writes, func(other *queue.Queue[reconcile.Request], _ *queue.Writes[reconcile.Request]) bool {
 			return other.ShuttingDown()
 		})
-		m.writes[q], _ = q.Track(m) // It fails only for a stopped informer, which holds nothing.
+		// The queue gets the inner informer, so that its handler and its use of the store
+		// are not taken for the user's. Track fails only if that has stopped.
+		m.writes[q], _ = q.Track(m.SharedIndexInformer)
 	}
 	return m.writes[q]
 }
 
 // cached returns nil if the store has no such object.
 func (m *managedInformer) cached(name cache.ObjectName) metav1.Object {
-	item, _, _ := m.GetStore().GetByKey(name.String()) // An informer's store never fails.
+	item, _, _ := m.SharedIndexInformer.GetStore().GetByKey(name.String()) // An informer's store never fails.
 	obj, _ := item.(metav1.Object)
 	return obj
 }

@@ -31,8 +31,10 @@ import (
 type CacheOptions struct {
 	_ struct{}
 
-	// Resync gives kinds their own periods. A kind that it gives none keeps the
-	// manager's SyncPeriod; an entry of zero in Kinds turns that kind's off.
+	// Resync gives kinds their own periods, over which their objects are replayed
+	// evenly. That costs memory for each object and handler. A kind that it gives no
+	// period keeps the manager's SyncPeriod and client-go's resync, in one burst. An
+	// entry of zero in Kinds turns that kind's resync off.
 	Resync informer.Resync
 
 	// PageSize is [informer.Options.PageSize]. It is refused beside a NewInformer
@@ -67,7 +69,19 @@ type Caches struct {
 // A write through the manager's client, with the context of a wrapped reconcile,
 // then keeps that request from running again until the cache shows it; see
 // [queue.Queue.Track]. No call waits, and no write starts an informer. A write
-// that no informer will show, such as a dry run, holds nothing.
+// that no informer will show, such as a dry run, holds nothing. If the cache has not
+// shown a write after 15 seconds, its informer replaces its watch.
+//
+// A hold lasts for [queue.Config.CacheTimeout] at most. In these cases, where a
+// longer one would be of no use or might be in vain, it is five seconds at most:
+//
+//   - The controller has never read that kind, and its informer has no handler and
+//     has not been asked for its store.
+//   - The informer's latest list or watch was refused with 401, 403 or 405.
+//   - The reply does not tell whether the object matches the informer's selectors.
+//     It may be a Scale or metadata alone, or lack a field that is selected on.
+//   - A deletion got a 404 that does not name the object.
+//   - The outcome is open, as after a timeout, or the write was a Pod's binding.
 //
 // Cached objects also have their apiVersion and kind, in predicates and handlers
 // too.
@@ -198,5 +212,5 @@ func (c *Caches) informersFor(target apiPath) []*managedInformer {
 		return scope == nil || !scope.covers(target)
 	})
 	c.mu.Unlock()
-	return slices.DeleteFunc(informers, (*managedInformer).isRefused)
+	return slices.DeleteFunc(informers, (*managedInformer).hasNeverListed)
 }

@@ -3,6 +3,7 @@ package crsync_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -27,6 +28,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
 func TestTheManagersTenHourResyncStays(t *testing.T) {
@@ -63,6 +66,39 @@ func TestResyncGivesKindsTheirOwnPeriods(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHandlersCostNoMoreMemoryThanOnStock(t *testing.T) {
+	const controllers, secrets = 50, 1000
+	var used []int64
+	sideBySide(t, func(t *testing.T, o *operator) {
+		for i := range secrets {
+			o.put(&corev1.Secret{ObjectMeta: named(fmt.Sprint("secret-", i))})
+		}
+		o.managerOptions.Cache.SyncPeriod = nil
+		o.makeManager()
+		before := testkit.Heap()
+		for range controllers {
+			require.NoError(t, builder.ControllerManagedBy(o.manager).Named("reader").Watches(&corev1.Secret{}, toApp).Complete(reconcile.Func(succeed)))
+		}
+		o.start(succeed)
+		pass(time.Second)
+		used = append(used, testkit.Heap()-before)
+	})
+
+	assert.Less(t, used[1]-used[0], int64(controllers*secrets*30), "stock takes %d bytes", used[0])
+}
+
+func TestTheObjectOfAFirstReadMayHoldAnything(t *testing.T) {
+	sideBySide(t, func(t *testing.T, o *operator) {
+		o.put(podOf("", "pod"))
+		o.start(succeed)
+		pass(time.Second)
+		pod := unstructuredPod()
+		pod.Object["spec"] = map[string]any{"priority": 7} // A deep copy panics on an int.
+
+		assert.NoError(t, o.client.Get(t.Context(), requestFor("pod").NamespacedName, pod))
+	})
 }
 
 func TestPageSizeReachesTheLists(t *testing.T) {
@@ -135,7 +171,7 @@ func TestTheUsersHooksAndFieldIndexesAreKept(t *testing.T) {
 				}
 			}
 			o.put(podOf("web", "mine"), podOf("db", "theirs"))
-			o.server.set(&o.server.forbidden, "configmaps")
+			allow := o.server.forbid("configmaps")
 			o.makeManager()
 			require.NoError(t, o.manager.GetFieldIndexer().IndexField(t.Context(), &corev1.Pod{}, "app", func(pod client.Object) []string {
 				return []string{pod.GetLabels()["app"]}
@@ -145,7 +181,7 @@ func TestTheUsersHooksAndFieldIndexesAreKept(t *testing.T) {
 			if o.adapted {
 				assert.True(t, apierrors.IsForbidden(o.caches.Check()))
 			}
-			o.server.set(&o.server.forbidden, "")
+			allow()
 			pass(time.Minute)
 
 			var pods corev1.PodList
@@ -221,7 +257,7 @@ func TestAFailedStartNamesTheKindAndTheCause(t *testing.T) {
 		arrange func(*apiServer)
 		isCause func(error) bool
 	}{
-		"forbidden":   {func(s *apiServer) { s.set(&s.forbidden, "pods") }, apierrors.IsForbidden},
+		"forbidden":   {func(s *apiServer) { s.forbid("pods") }, apierrors.IsForbidden},
 		"missing CRD": {func(s *apiServer) { s.set(&s.missing, "Pod") }, meta.IsNoMatchError},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -252,7 +288,7 @@ func TestAFailedStartNamesTheKindAndTheCause(t *testing.T) {
 
 func TestAManagerThatHangsOnAnIndexedKindLogsTheCause(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
-		o.server.set(&o.server.forbidden, "pods")
+		allow := o.server.forbid("pods")
 		o.makeManager()
 		require.NoError(t, o.manager.GetFieldIndexer().IndexField(t.Context(), &corev1.Pod{}, "app", func(client.Object) []string { return nil }))
 		o.start(succeed)
@@ -264,7 +300,7 @@ func TestAManagerThatHangsOnAnIndexedKindLogsTheCause(t *testing.T) {
 		assert.Equal(t, either(o, 0, 1), lines())
 		pass(5 * time.Minute)
 		assert.Equal(t, either(o, 0, 6), lines())
-		o.server.set(&o.server.forbidden, "")
+		allow()
 		pass(time.Minute)
 		recovered := lines()
 		pass(5 * time.Minute)
@@ -276,7 +312,7 @@ func TestAKindThatWasOnlyProbedForOrRemovedDoesNotFailCheck(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		o.watches = func(b *builder.Builder) *builder.Builder { return b.For(&appsv1.Deployment{}) }
 		o.server.set(&o.server.missing, "Pod")
-		o.server.set(&o.server.forbidden, "configmaps")
+		o.server.forbid("configmaps")
 		o.start(succeed)
 		pass(time.Second)
 		_, err := o.manager.GetCache().GetInformerForKind(t.Context(), corev1.SchemeGroupVersion.WithKind("Pod"))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,11 +19,13 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/ctrlsync/ctrlsync/crsync/internal/test/appv1"
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
@@ -131,20 +132,59 @@ func TestAResyncIsSpreadAlsoForUnsettledObjects(t *testing.T) {
 }
 
 // Before v0.23 the workers can start while the initial list is still arriving.
-func TestAKeyThatHasNotRunInTheFirstMinuteIsOfTheInitialList(t *testing.T) {
+func TestAKeyThatComesSoonAfterTheFirstWorkerIsOfTheInitialList(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		o.options.Window = 10000 * time.Hour
 		var q priorityqueue.PriorityQueue[reconcile.Request]
 		o.feed(func(given priorityqueue.PriorityQueue[reconcile.Request]) { q = given })
 		o.start(succeed)
-		for _, name := range []string{"early", "early", "late"} {
-			pass(25 * time.Second)
+		for _, name := range []string{"early", "late"} {
+			pass(90 * time.Second)
 			q.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(handler.LowPriority)}, requestFor(name))
 		}
 		pass(time.Second)
 
-		assert.Len(t, o.runsOf("early"), 1, "the second time is a resync")
+		assert.Len(t, o.runsOf("early"), 1)
 		assert.Empty(t, o.runsOf("late"))
+	})
+}
+
+func TestAnUnsettledObjectInALateWatchsFirstListRunsAtOnce(t *testing.T) {
+	sideBySide(t, func(t *testing.T, o *operator) {
+		o.watches, o.options.Window, o.withoutInstall = onlyDeployments, 10000*time.Hour, true
+		o.put(unsettled("waiting"), podOf("waiting", "a"), settled("calm"), podOf("calm", "b"))
+		o.start(succeed)
+		pass(10 * time.Minute)
+		require.Len(t, o.runsOf("waiting"), 1)
+		require.NoError(t, o.built.Watch(source.Kind[client.Object](o.manager.GetCache(), &corev1.Pod{}, toApp)))
+		pass(time.Second)
+
+		assert.Len(t, o.runsOf("waiting"), 2)
+		assert.Len(t, o.runsOf("calm"), either(o, 2, 0))
+	})
+}
+
+func TestKubernetesOwnKindsAreNotSpreadAtStartUnasked(t *testing.T) {
+	sideBySide(t, func(t *testing.T, o *operator) {
+		o.putMany(40, "changed", settled) // Their observed generation is not this controller's.
+		o.options.Window, o.options.Settled = window, nil
+		o.start(succeed)
+		pass(time.Second)
+
+		assert.Equal(t, 40, o.namesReconciled("changed"))
+	})
+}
+
+func TestACustomResourceIsSpreadAtStartAlsoInAGroupThatEndsInK8sIo(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		o.controlApps()
+		o.put(&appv1.App{ObjectMeta: named("calm"), Status: appv1.Status{ObservedGeneration: 1}}, &appv1.App{ObjectMeta: named("new")})
+		o.options.Window = 10000 * time.Hour
+		o.start(succeed)
+		pass(time.Second)
+
+		assert.Empty(t, o.runsOf("calm"))
+		assert.Len(t, o.runsOf("new"), 1)
 	})
 }
 
@@ -257,9 +297,10 @@ func TestPrioritiesBecomeTwoLanes(t *testing.T) {
 		pass(time.Second)
 
 		q.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(-1)}, requestFor("late-low"))
-		q.AddAfter(requestFor("late-delayed"), time.Millisecond)
-		q.AddRateLimited(requestFor("late-limited"))
-		q.AddWithOpts(priorityqueue.AddOpts{RateLimited: true, After: time.Hour}, requestFor("late-shorter"))
+		low := ptr.To(handler.LowPriority)
+		q.AddWithOpts(priorityqueue.AddOpts{Priority: low, After: time.Millisecond}, requestFor("late-delayed"))
+		q.AddWithOpts(priorityqueue.AddOpts{Priority: low, RateLimited: true}, requestFor("late-limited"))
+		q.AddWithOpts(priorityqueue.AddOpts{Priority: low, RateLimited: true, After: time.Hour}, requestFor("late-shorter"))
 		q.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(0)}, requestFor("first"))
 		q.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(9)}, requestFor("second"))
 		pass(90 * time.Second)
@@ -281,7 +322,7 @@ func TestAResultPriorityBelowZeroLeavesTheUrgentLane(t *testing.T) {
 		result reconcile.Result
 		err    error
 	}{"RequeueAfter": {result: reconcile.Result{RequeueAfter: time.Second}}, "Requeue": {result: requeue}, "error": {err: errors.New("failed")}} {
-		reflect.ValueOf(&ending.result).Elem().FieldByName("Priority").Set(reflect.ValueOf(ptr.To(-100)))
+		ending.result = withPriority(ending.result, -100)
 		t.Run(name, func(t *testing.T) {
 			sideBySide(t, func(t *testing.T, o *operator) {
 				o.putMany(100, "old", unsettled)
@@ -347,6 +388,7 @@ func TestAnEventCancelsADelayOnlyWhereItDoesInStock(t *testing.T) {
 
 func TestNoReconcileStartsAfterShutdown(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
+		o.skipStockBeforeV023()
 		o.putMany(100, "old", unsettled)
 		o.controllerOptions.MaxConcurrentReconciles = 4
 		o.start(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {

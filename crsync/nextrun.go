@@ -25,8 +25,8 @@ type nextRun struct {
 
 	// expected is the controller's call, less its priority. It is zero once that
 	// has come, or if none will.
-	expected   priorityqueue.AddOpts
-	background bool // background says that Result.Priority was below zero.
+	expected priorityqueue.AddOpts
+	priority *int // priority is the one that came with it.
 }
 
 // These methods make a nextRun the update.Requeuer that the Policy writes to.

@@ -96,7 +96,7 @@ func TestASetupThatBypassesCrsyncIsLoggedOnce(t *testing.T) {
 				return must(crsync.New(o.manager, o.primary, crsync.Options{})).Wrap(r)
 			}
 		},
-		"set Options.Settled": func(o *operator) { o.options.Window = time.Minute },
+		"set Options.Settled": func(o *operator) { o.options.Window, o.options.Settled = time.Minute, nil },
 	} {
 		withOperator(t, true, func(t *testing.T, o *operator) {
 			o.putMany(2, "web", unsettled)

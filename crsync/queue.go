@@ -1,10 +1,12 @@
 package crsync
 
 import (
+	"math"
 	"sync"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -16,10 +18,18 @@ import (
 // controller-runtime's handlers mark the initial list and resyncs.
 type requestQueue struct {
 	*queue.Queue[reconcile.Request]
-	routine *routineWork
+	routine     *routineWork
+	statusLoops *statusLoops
 
 	// requeues times the rate-limited calls that follow no failure.
 	requeues workqueue.TypedRateLimiter[reconcile.Request]
+	// limitsRetries says that there is a RetryRate. A retry under it keeps the lane
+	// of its reconcile, since a priority must not take it past that limit.
+	limitsRetries bool
+
+	// readKinds has a key for each schema.GroupKind that a reconcile has read from
+	// the manager's cache.
+	readKinds sync.Map
 
 	mu   sync.Mutex
 	next map[reconcile.Request]nextRun // An entry lasts from the end of a reconcile until Done.
@@ -27,21 +37,32 @@ type requestQueue struct {
 
 var _ priorityqueue.PriorityQueue[reconcile.Request] = (*requestQueue)(nil)
 
-func newRequestQueue(
-	limiter workqueue.TypedRateLimiter[reconcile.Request], config queue.Config,
-	group func(reconcile.Request) string, window time.Duration, canWait func(reconcile.Request) bool,
-) *requestQueue {
-	q := &requestQueue{requeues: limiter, next: map[reconcile.Request]nextRun{}}
-	if limiter == nil {
-		q.requeues = queue.Backoff[reconcile.Request](5*time.Millisecond, 5*time.Minute)
+// syncPriority is the priority that GetWithPriority gives every key. The Queue knows
+// the key's lane, and any other priority that comes back is the reconciler's own.
+const syncPriority = math.MinInt
+
+func (c *Controller) newRequestQueue(settings queueSettings) *requestQueue {
+	q := &requestQueue{
+		requeues: settings.requeues, limitsRetries: !math.IsInf(settings.config.RetryRate, 1),
+		next: map[reconcile.Request]nextRun{},
 	}
-	if group == nil {
-		q.Queue = queue.New(limiter, config)
+	if c.opts.Group == nil {
+		q.Queue = queue.New(settings.limiter, settings.config)
 	} else {
-		q.Queue = queue.NewFair(limiter, group, config)
+		q.Queue = queue.NewFair(settings.limiter, c.opts.Group, settings.config)
 	}
-	q.routine = newRoutineWork(q.Queue, config.Clock, window, canWait)
+	q.routine = newRoutineWork(q.Queue, settings.config.Clock, c.opts.Window, c.canWait)
+	q.statusLoops = newStatusLoops(c.cachedPrimary, settings.config.Clock)
 	return q
+}
+
+// Add is how an event wakes a key.
+func (q *requestQueue) Add(request reconcile.Request) {
+	if q.statusLoops.isLooping(request) {
+		q.AddUrgentAfter(request, statusLoopDelay)
+	} else {
+		q.Queue.Add(request)
+	}
 }
 
 func (q *requestQueue) AddRateLimited(request reconcile.Request) {
@@ -76,15 +97,23 @@ func (q *requestQueue) addNow(priority *int, request reconcile.Request) {
 // addLater is called by handlers, and by the controller after a reconcile. The
 // controller always gives a priority.
 func (q *requestQueue) addLater(opts priorityqueue.AddOpts, request reconcile.Request) {
-	mayKeepLane := opts.Priority != nil && *opts.Priority >= 0
-	switch {
+	switch priority := ptr.Deref(opts.Priority, 0); {
 	case opts.Priority != nil && q.takeExpected(opts, request):
-	case mayKeepLane && opts.RateLimited && opts.After <= 0:
+	case priority == syncPriority && opts.RateLimited:
 		q.Queue.AddRateLimited(request) // The reconciler has panicked, or is not wrapped.
-	case mayKeepLane:
-		q.AddAfterInLane(request, q.delayOf(opts, request))
 	default:
-		q.Queue.AddAfter(request, q.delayOf(opts, request))
+		q.addAfter(request, q.delayOf(opts, request), priority)
+	}
+}
+
+func (q *requestQueue) addAfter(request reconcile.Request, d time.Duration, priority int) {
+	switch {
+	case priority == syncPriority:
+		q.AddAfterInLane(request, d)
+	case priority >= 0:
+		q.AddUrgentAfter(request, d)
+	default:
+		q.Queue.AddAfter(request, d)
 	}
 }
 
@@ -119,24 +148,19 @@ func (q *requestQueue) takeExpected(opts priorityqueue.AddOpts, request reconcil
 		}
 		return false
 	}
-	next.expected, next.background = priorityqueue.AddOpts{}, *opts.Priority < 0
+	next.expected, next.priority = priorityqueue.AddOpts{}, opts.Priority
 	q.next[request] = next
 	return true
 }
 
-// GetWithPriority always gives priority zero. The Queue knows the key's lane, and
-// a priority below zero that comes back can then only be the reconciler's own.
 func (q *requestQueue) GetWithPriority() (request reconcile.Request, priority int, shutdown bool) {
 	request, shutdown = q.Get()
-	return request, 0, shutdown
+	return request, syncPriority, shutdown
 }
 
 func (q *requestQueue) Get() (request reconcile.Request, shutdown bool) {
 	q.routine.start()
-	if request, shutdown = q.Queue.Get(); !shutdown {
-		q.routine.noteRun(request)
-	}
-	return request, shutdown
+	return q.Queue.Get()
 }
 
 func (q *requestQueue) Done(request reconcile.Request) {
@@ -154,20 +178,21 @@ func (q *requestQueue) Done(request reconcile.Request) {
 		q.Forget(request)
 	}
 	// The Queue keeps a key's lane only for the calls that come before Done.
-	if next.background {
+	priority := ptr.Deref(next.priority, syncPriority)
+	if priority < 0 && priority != syncPriority {
 		q.Queue.Done(request)
 	} else {
 		defer q.Queue.Done(request)
 	}
 	switch {
-	case next.retry:
+	case next.retry && (priority < 0 || q.limitsRetries):
 		q.AddRateLimitedAfter(request, next.atLeast)
-	case next.requeue:
-		q.AddAfterInLane(request, q.requeues.When(request))
+	case next.retry || next.requeue:
+		q.addAfter(request, max(q.requeues.When(request), next.atLeast), priority)
 	}
 	switch {
-	case next.delayInLane:
-		q.AddAfterInLane(request, next.delay)
+	case next.delayInLane || next.delay > 0 && priority >= 0:
+		q.addAfter(request, next.delay, priority)
 	case next.delay > 0:
 		q.Queue.AddAfter(request, next.delay)
 	}

@@ -22,6 +22,10 @@ import (
 // Every error but an Incomplete counts in controller-runtime's metrics. Its line
 // "Reconciler error" is written when the Policy reports the failure; repeats and
 // routine failures, such as an early Conflict, are logged at V(2).
+//
+// If a Fatal, or an Incomplete that is not quiet, has had a new text three times in
+// a row with no edit between, the key's own status writes are probably waking it.
+// Its events then wait ten seconds, except an edit or deletion of the primary object.
 func (c *Controller) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 	if r == nil {
 		panic("crsync: Controller.Wrap: the reconciler is nil")
@@ -67,20 +71,25 @@ func (c *Controller) reconciler(run func(context.Context, reconcile.Request) end
 			if errors.Is(ctx.Err(), context.Canceled) {
 				return reconcile.Result{}, unreportedError{ctx.Err()}
 			}
-			writes := newReconcileWrites(q.Queue, request)
+			writes := newReconcileWrites(q, request)
 			defer writes.end()
 			ctx = writes.into(ctx)
 		}
 
 		began := time.Now()
 		ended := run(ctx, request)
-		next, reported := c.applyPolicy(ctx, request, ended.status, time.Since(began))
+		next, outcome := c.applyPolicy(ctx, request, ended.status, time.Since(began))
 
 		result, err := ended.forController(next.delay)
 		if q != nil {
 			q.setNext(request, next.completedBy(result, err))
+			if outcome.Kind == update.KindFatal || outcome.Kind == update.KindIncomplete && !outcome.Quiet {
+				q.statusLoops.noteFailure(request, ended.status.Message())
+			} else {
+				q.statusLoops.noteOther(request)
+			}
 		}
-		if err != nil && !reported {
+		if err != nil && !outcome.Reported {
 			err = unreportedError{err}
 		}
 		return result, err
@@ -123,15 +132,15 @@ func isUnreported(err error) bool { return errors.As(err, &unreportedError{}) }
 
 // observation passes between applyPolicy and the Policy's Observe, in the context.
 type observation struct {
-	logger   logr.Logger
-	took     time.Duration
-	reported bool
+	logger  logr.Logger
+	took    time.Duration
+	outcome update.Outcome
 }
 
 type observationKey struct{}
 
 // applyPolicy records the Events, and returns what the Policy asks of the queue.
-func (c *Controller) applyPolicy(ctx context.Context, request reconcile.Request, status update.Status, took time.Duration) (next nextRun, reported bool) {
+func (c *Controller) applyPolicy(ctx context.Context, request reconcile.Request, status update.Status, took time.Duration) (next nextRun, outcome update.Outcome) {
 	if status.Kind() != update.KindNoop {
 		// A Join keeps the object that the Status names, if it has one.
 		status = update.Join(status, update.Status{}.For(c.cachedPrimary(request)))
@@ -141,14 +150,14 @@ func (c *Controller) applyPolicy(ctx context.Context, request reconcile.Request,
 	// The controller logs the errors, in the line that users' alerts look for.
 	ctx = log.IntoContext(ctx, withoutErrors(seen.logger, func(error) bool { return true }))
 	c.policy.Apply(ctx, &next, request, status)
-	return next, seen.reported
+	return next, seen.outcome
 }
 
 // observeWith returns the Policy's Observe, which calls the user's if there is one.
 func observeWith(own func(context.Context, update.Outcome)) func(context.Context, update.Outcome) {
 	return func(ctx context.Context, outcome update.Outcome) {
 		if seen, ok := ctx.Value(observationKey{}).(*observation); ok {
-			seen.reported, outcome.Duration = outcome.Reported, seen.took
+			seen.outcome, outcome.Duration = outcome, seen.took
 			ctx = log.IntoContext(ctx, seen.logger)
 		}
 		if own != nil {

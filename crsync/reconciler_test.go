@@ -344,3 +344,16 @@ func TestTheUsersLogConstructorIsKept(t *testing.T) {
 		assert.Equal(t, "own", o.log.Errors()[0].Prefix)
 	})
 }
+
+func TestWrapDoesNotClaimThatAReconcileHadNothingToDo(t *testing.T) {
+	withOperator(t, true, func(t *testing.T, o *operator) {
+		verbose := testkit.NewLog(4)
+		o.managerOptions.Logger = verbose.Logger
+		o.put(unsettled("web"))
+		o.start(succeed)
+		pass(time.Second)
+
+		assert.Len(t, o.runsOf("web"), 1)
+		assert.NotContains(t, verbose.String(), "nothing to do")
+	})
+}

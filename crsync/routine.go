@@ -13,20 +13,22 @@ import (
 	"github.com/ctrlsync/ctrlsync/queue"
 )
 
-// startupPeriod is how long after the first worker the initial list may still be
-// arriving. Before v0.23, workers do not wait for the handlers to have seen it.
-const startupPeriod = time.Minute
+// firstListPeriod is how long a first list may take to arrive, once the workers run.
+// It is controller-runtime's default for CacheSyncTimeout.
+const firstListPeriod = 2 * time.Minute
 
-// routineWork spreads the initial list and resyncs. Both reach the queue as a
-// bare key with handler.LowPriority, so it tells them apart by when they come.
+// routineWork spreads first lists and resyncs. Both reach the queue as a bare key
+// with handler.LowPriority, so it tells them apart by when they come.
 //
 // It is in one of these states. mu guards every move.
 //
-//	waiting   No worker has asked for a key: caches are syncing, or the replica is
-//	          on standby. Keys are collected, so that the window does not begin.
-//	starting  A key that has not run yet is of the initial list, and goes at once
-//	          unless it can wait. This lasts for startupPeriod.
-//	running   Every key is a resync, and is spread.
+//	waiting  No worker has asked for a key: caches are syncing, or the replica is
+//	         on standby. Keys are collected, so that the window does not begin.
+//	listing  A key may be of a first list, and goes at once unless it can wait.
+//	         This lasts for firstListPeriod after the first worker, since before
+//	         v0.23 workers do not wait for the handlers, and again after each watch
+//	         that is added later.
+//	running  Every key is a resync, and is spread.
 type routineWork struct {
 	spread, atOnce *queue.Enqueuer[reconcile.Request]
 	window         time.Duration
@@ -37,14 +39,10 @@ type routineWork struct {
 	mu          sync.Mutex
 	collected   []reconcile.Request         // collected is in the order of arrival.
 	isCollected sets.Set[reconcile.Request] // isCollected is nil unless it is waiting.
-	hasRun      sets.Set[reconcile.Request] // hasRun is nil unless it is starting.
-	startedAt   time.Time
+	listingEnds time.Time
 }
 
 func newRoutineWork(q *queue.Queue[reconcile.Request], c clock.PassiveClock, window time.Duration, canWait func(reconcile.Request) bool) *routineWork {
-	if c == nil {
-		c = clock.RealClock{}
-	}
 	// Unlike AddAfter, an Enqueuer does not count its keys in the retries metric.
 	enqueuer := func(window time.Duration) *queue.Enqueuer[reconcile.Request] {
 		e, err := queue.NewEnqueuer(q, func(name cache.ObjectName) reconcile.Request {
@@ -68,7 +66,7 @@ func (r *routineWork) add(request reconcile.Request) {
 	case r.window == 0:
 		r.addAtOnce(request)
 	case r.collect(request):
-	case r.isInInitialList(request) && !r.canWait(request):
+	case r.isListing() && !r.canWait(request):
 		r.addAtOnce(request)
 	default:
 		r.spread.Spread(request)
@@ -93,12 +91,10 @@ func (r *routineWork) collect(request reconcile.Request) bool {
 // queue. By then the caches have synced, so the objects can be looked at.
 func (r *routineWork) start() {
 	r.firstWorker.Do(func() {
+		r.expectList()
 		r.mu.Lock()
 		collected := r.collected
 		r.collected, r.isCollected = nil, nil
-		if r.window > 0 {
-			r.hasRun, r.startedAt = sets.Set[reconcile.Request]{}, r.clock.Now()
-		}
 		r.mu.Unlock()
 
 		for _, request := range collected {
@@ -111,24 +107,15 @@ func (r *routineWork) start() {
 	})
 }
 
-func (r *routineWork) noteRun(request reconcile.Request) {
+// expectList is called when a watch may be about to send its first list.
+func (r *routineWork) expectList() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.isStarting() {
-		r.hasRun.Insert(request)
-	}
+	r.listingEnds = r.clock.Now().Add(firstListPeriod)
 }
 
-func (r *routineWork) isInInitialList(request reconcile.Request) bool {
+func (r *routineWork) isListing() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.isStarting() && !r.hasRun.Has(request)
-}
-
-// isStarting needs r.mu, and makes the move to running when that is due.
-func (r *routineWork) isStarting() bool {
-	if r.hasRun != nil && r.clock.Since(r.startedAt) >= startupPeriod {
-		r.hasRun = nil
-	}
-	return r.hasRun != nil
+	return r.clock.Now().Before(r.listingEnds)
 }

@@ -3,6 +3,7 @@ package crsync
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -57,12 +58,16 @@ func (s *watchScope) covers(target apiPath) bool {
 	return s.resource == target.resource && (s.namespace == "" || s.namespace == target.namespace)
 }
 
-// membership says whether an object matches an informer's selectors.
+// membership says whether an object matches an informer's selectors. That of
+// several terms is the least of theirs.
 type membership uint8
 
 const (
-	outside   membership = iota
-	undecided            // The reply lacks a part that a selector reads.
+	outside membership = iota
+	// The reply does not tell, and the write cannot have brought the object in.
+	perhapsStillInside
+	// The reply does not tell, and the write may have brought the object in.
+	perhapsInside
 	inside
 )
 
@@ -80,27 +85,38 @@ func (s *watchScope) membershipOf(obj *unstructured.Unstructured, detail replyDe
 	switch {
 	case s.labels.Empty():
 	case detail == identityOnly:
-		result = undecided
+		result = perhapsStillInside
 	case !s.labels.Matches(labels.Set(obj.GetLabels())):
 		return outside
 	}
 	for _, term := range s.fields.Requirements() {
-		switch {
-		case detail != wholeObject && !strings.HasPrefix(term.Field, "metadata."):
-			result = undecided
-		case fieldEquals(obj, term.Field, term.Value) == (term.Operator == selection.NotEquals):
-			return outside
-		}
+		result = min(result, membershipByField(obj, detail, term))
 	}
 	return result
 }
 
-// fieldEquals takes a selector's field for a path in the object, as nearly all are.
-func fieldEquals(obj *unstructured.Unstructured, field, want string) bool {
-	value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(field, ".")...)
-	if value == nil {
-		// A field that is left out has the zero value of its type.
-		return want == "" || want == "false" || want == "0"
+// membershipByField takes a selector's field for a path in the object, as nearly
+// all are.
+func membershipByField(obj *unstructured.Unstructured, detail replyDetail, term fields.Requirement) membership {
+	wantsEqual := term.Operator != selection.NotEquals
+	value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(term.Field, ".")...)
+	switch {
+	case term.Field == "metadata.namespace":
+		value = obj.GetNamespace()
+	case term.Field != "metadata.name" && detail != wholeObject:
+		return perhapsStillInside
 	}
-	return fmt.Sprint(value) == want
+	switch value.(type) {
+	case string, bool, int64:
+		if (fmt.Sprint(value) == term.Value) == wantsEqual {
+			return inside
+		}
+		return outside
+	}
+	// The server takes a field that is left out for "", "false" or "0", depending on
+	// the kind. A few fields, such as a Job's status.successful, are no path at all.
+	if wantsEqual && !slices.Contains([]string{"", "false", "0"}, term.Value) {
+		return perhapsStillInside
+	}
+	return perhapsInside
 }

@@ -87,11 +87,15 @@ func (t *writeTransport) hasDryRunBody(request *http.Request) bool {
 
 // readReply leaves response for the client to read as if it had not been touched.
 func (t *writeTransport) readReply(response *http.Response) (*unstructured.Unstructured, error) {
-	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, &apierrors.StatusError{ErrStatus: metav1.Status{Code: int32(response.StatusCode)}}
-	}
 	data, err := io.ReadAll(response.Body)
 	response.Body = &replayedBody{Closer: response.Body, data: bytes.NewReader(data), err: err}
+	if response.StatusCode >= http.StatusMultipleChoices {
+		refusal := metav1.Status{Code: int32(response.StatusCode), Details: &metav1.StatusDetails{}}
+		if status, err := t.decode(data); err == nil {
+			refusal.Details.Name, _, _ = unstructured.NestedString(status.Object, "details", "name")
+		}
+		return nil, &apierrors.StatusError{ErrStatus: refusal}
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,7 @@ var errNoVersion = errors.New("the reply has no version to wait for")
 // reconcileWrites is what one reconcile has written. Its context carries it to
 // writeTransport.
 type reconcileWrites struct {
-	queue *queue.Queue[reconcile.Request]
+	queue *requestQueue
 	key   reconcile.Request
 
 	mu    sync.Mutex
@@ -39,7 +39,7 @@ type cachedName struct {
 
 type reconcileWritesKey struct{}
 
-func newReconcileWrites(q *queue.Queue[reconcile.Request], key reconcile.Request) *reconcileWrites {
+func newReconcileWrites(q *requestQueue, key reconcile.Request) *reconcileWrites {
 	return &reconcileWrites{queue: q, key: key}
 }
 
@@ -107,7 +107,7 @@ func (r *reconcileWrites) begin(target apiPath, deletes bool, informers []*manag
 	w := &write{reconcileWrites: r, target: target, deletes: deletes, before: map[*managedInformer]metav1.Object{}}
 	for _, inf := range informers {
 		// The queue must be watching by the time that the write's event can come.
-		inf.writesOf(r.queue)
+		inf.writesOf(r.queue.Queue)
 		if target.name != "" {
 			w.before[inf] = r.known(inf, cache.NewObjectName(target.namespace, target.name))
 		}
@@ -118,11 +118,20 @@ func (r *reconcileWrites) begin(target apiPath, deletes bool, informers []*manag
 // finish holds the key for each informer that will show the write.
 func (w *write) finish(informers []*managedInformer, reply *unstructured.Unstructured, err error) {
 	for _, inf := range informers {
-		holds := inf.writesOf(w.queue)
+		holds := inf.writesOf(w.queue.Queue)
+		if holds == nil {
+			continue
+		}
+		if inf.isRefused() || !inf.isUsedBy(w.queue) {
+			holds = holds.Briefly()
+		}
 		switch {
-		case holds == nil:
 		case w.deletes && (apierrors.IsNotFound(err) || err == nil && reply.GetKind() == "Status"):
-			// There is no version in the reply. Whatever had that name before is gone.
+			// There is no version in the reply. Whatever had that name before is gone,
+			// unless the 404 is about something else, such as a version that is not served.
+			if err != nil && !namesObject(err, w.target.name) {
+				holds = holds.Briefly()
+			}
 			if before := w.before[inf]; before != nil {
 				holds.Deleted(w.key, before, nil)
 				w.expect(inf, before, false)
@@ -144,6 +153,11 @@ func (w *write) finish(informers []*managedInformer, reply *unstructured.Unstruc
 	}
 }
 
+func namesObject(err error, name string) bool {
+	var refusal *apierrors.StatusError
+	return errors.As(err, &refusal) && refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Name == name
+}
+
 // holdForListed is for one of the objects that DeleteAllOf has deleted.
 func (w *write) holdForListed(inf *managedInformer, holds *queue.Writes[reconcile.Request], obj *unstructured.Unstructured, detail replyDetail) {
 	before := w.known(inf, cache.MetaObjectToName(obj))
@@ -153,22 +167,30 @@ func (w *write) holdForListed(inf *managedInformer, holds *queue.Writes[reconcil
 	w.holdForObject(inf, holds, obj, detail, before)
 }
 
-// holdForObject is for a reply that has the object's version. An informer shows
-// the write if the object is inside its selectors, or if the write took it out.
+// holdForObject is for a reply that has the object's version.
 func (w *write) holdForObject(inf *managedInformer, holds *queue.Writes[reconcile.Request], obj *unstructured.Unstructured, detail replyDetail, before metav1.Object) {
 	membership := inf.scope.Load().membershipOf(obj, detail)
-	isInside := membership == inside || membership == undecided && before != nil
-	switch {
-	case !isInside && before == nil:
+	if membership <= perhapsStillInside && before == nil {
 		return
-	case !w.deletes:
-		holds.Wrote(w.key, obj, nil)
-	case isInside:
-		holds.Deleted(w.key, obj, nil)
-	default:
-		holds.Deleted(w.key, before, nil)
 	}
-	w.expect(inf, obj, isInside)
+	w.expect(inf, obj, membership != outside)
+	if membership == outside {
+		// The object may have left before this write, whose version the informer then
+		// never sees. Either way the cache will drop it.
+		holds.Deleted(w.key, before, nil)
+		// That hold ends at once if the cache shows the object as being deleted.
+		if w.deletes || obj.GetDeletionTimestamp() == nil {
+			return
+		}
+	}
+	if membership != inside {
+		holds = holds.Briefly()
+	}
+	if w.deletes {
+		holds.Deleted(w.key, obj, nil)
+	} else {
+		holds.Wrote(w.key, obj, nil)
+	}
 }
 
 func detailOf(reply *unstructured.Unstructured) replyDetail {

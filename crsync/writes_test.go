@@ -292,7 +292,7 @@ func TestAnInformerThatMayNotListHoldsNothing(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		o.watches = func(b *builder.Builder) *builder.Builder { return b.For(&appsv1.Deployment{}) }
 		o.put(unsettled("web"))
-		o.server.set(&o.server.forbidden, "pods")
+		o.server.forbid("pods")
 		wait := o.waitAfter(func(ctx context.Context) {
 			must(o.manager.GetCache().GetInformer(ctx, &corev1.Pod{}, ctrlcache.BlockUntilSynced(false)))
 			time.Sleep(time.Second)

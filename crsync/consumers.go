@@ -1,0 +1,75 @@
+package crsync
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+)
+
+// A write is worth a long hold only if the next reconcile may depend on the cache
+// that will show it. This file notes the three ways to depend on one: a read
+// through the manager's cache, a handler, and direct access to the store.
+
+// noteRead notes that the controller of the reconcile in ctx, if there is one,
+// reads the kind of obj, which may be a list.
+func noteRead(ctx context.Context, obj runtime.Object, scheme *runtime.Scheme, isList bool) {
+	writes := reconcileWritesFrom(ctx)
+	if writes == nil {
+		return
+	}
+	kind, err := apiutil.GVKForObject(obj, scheme)
+	if err != nil {
+		return // The read fails for the same reason.
+	}
+	if isList {
+		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
+	}
+	writes.queue.readKinds.LoadOrStore(kind.GroupKind(), nil)
+}
+
+// isUsedBy reports whether a reconcile from q may depend on this informer.
+func (m *managedInformer) isUsedBy(q *requestQueue) bool {
+	_, hasRead := q.readKinds.Load(m.kind.GroupKind())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// The manager's cache takes the store once, for its own reads.
+	return hasRead || m.kind.Empty() || m.handlers.Len() > 0 || m.storeRequests > 1
+}
+
+func (m *managedInformer) GetStore() cache.Store { return m.GetIndexer() }
+
+func (m *managedInformer) GetIndexer() cache.Indexer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.storeRequests++
+	return m.SharedIndexInformer.GetIndexer()
+}
+
+func (m *managedInformer) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return m.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})
+}
+
+func (m *managedInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, period time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+	return m.AddEventHandlerWithOptions(handler, cache.HandlerOptions{ResyncPeriod: &period})
+}
+
+func (m *managedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, opts cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
+	registration, err := m.SharedIndexInformer.AddEventHandlerWithOptions(handler, opts)
+	if err == nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.handlers.Insert(registration)
+	}
+	return registration, err
+}
+
+func (m *managedInformer) RemoveEventHandler(registration cache.ResourceEventHandlerRegistration) error {
+	m.mu.Lock()
+	m.handlers.Delete(registration)
+	m.mu.Unlock()
+	return m.SharedIndexInformer.RemoveEventHandler(registration)
+}
