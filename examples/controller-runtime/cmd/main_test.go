@@ -113,6 +113,40 @@ func TestTheChildRollsOnlyWhenTheTemplateChanges(t *testing.T) {
 	assert.NotEqual(t, first.Annotations, child.Annotations)
 }
 
+func TestAHandEditOfTheChildsImageIsPutBack(t *testing.T) {
+	startManager(t, settings{})
+	app, child := newApp(newNamespace(t), "web"), &appsv1.Deployment{}
+	// The server gives the probe's numbers defaults, which are no edit.
+	app.Spec.Template.Spec.Containers[0].ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}}
+	check(admin.Create(t.Context(), app))
+	finishRollout(t, app)
+	editChild := func(change func(*corev1.PodTemplateSpec)) {
+		check(admin.Get(t.Context(), client.ObjectKeyFromObject(app), child))
+		change(&child.Spec.Template)
+		check(admin.Update(t.Context(), child))
+		finishRollout(t, app)
+		check(admin.Get(t.Context(), client.ObjectKeyFromObject(app), child))
+	}
+
+	editChild(func(pod *corev1.PodTemplateSpec) { pod.Annotations = map[string]string{"restartedAt": "noon"} })
+	assert.Contains(t, child.Spec.Template.Annotations, "restartedAt", "a restart by kubectl is left alone")
+
+	editChild(func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Image = "by-hand" })
+	assert.Equal(t, app.Spec.Template.Spec.Containers[0].Image, child.Spec.Template.Spec.Containers[0].Image)
+}
+
+func TestAnAppThatStaysUnreadyGetsAWarning(t *testing.T) {
+	startManager(t, settings{})
+	app := newApp(newNamespace(t), "web")
+	check(admin.Create(t.Context(), app))
+	awaitReason(t, app, "RollingOut")
+	awaitEvents(t, app.Namespace, "Normal SyncSuccess")
+
+	meta.FindStatusCondition(app.Status.Conditions, "Ready").LastTransitionTime.Time = time.Now().Add(-time.Hour)
+	check(admin.Status().Update(t.Context(), app))
+	awaitEvents(t, app.Namespace, "Normal SyncSuccess", "Warning RollingOut")
+}
+
 func TestANewLeaderSpreadsOldAppsButNotANewOne(t *testing.T) {
 	const apps, window = 40, 20 * time.Second
 	leader, stopLeader := startManager(t, settings{})
