@@ -118,7 +118,7 @@ func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller,
 	}
 
 	policyOptions := opts.Policy
-	policyOptions.Observe = observeWith(opts.Policy.Observe)
+	policyOptions.CallerLogsErrors = true // The controller does, in the line that users' alerts look for.
 	policy, err := update.NewPolicy[reconcile.Request](policyOptions)
 	if err != nil {
 		err = fmt.Errorf("crsync: Options.Policy: %w", err)
@@ -180,7 +180,7 @@ func (c *Controller) Options(own controller.Options) controller.Options {
 			// A running controller asks for this logger when a watch is added, and gives
 			// no other sign of that.
 			if q := c.queue.Load(); q != nil {
-				q.routine.expectList()
+				q.replays.expectList()
 			}
 			return newLogger(nil)
 		}

@@ -18,7 +18,7 @@ import (
 // controller-runtime's handlers mark the initial list and resyncs.
 type requestQueue struct {
 	*queue.Queue[reconcile.Request]
-	routine     *routineWork
+	replays     *replaySpreader
 	statusLoops *statusLoops
 
 	// requeues times the rate-limited calls that follow no failure.
@@ -51,7 +51,7 @@ func (c *Controller) newRequestQueue(settings queueSettings) *requestQueue {
 	} else {
 		q.Queue = queue.NewFair(settings.limiter, c.opts.Group, settings.config)
 	}
-	q.routine = newRoutineWork(q.Queue, settings.config.Clock, c.opts.Window, c.canWait)
+	q.replays = newReplaySpreader(q.Queue, settings.config.Clock, c.opts.Window, c.canWait)
 	q.statusLoops = newStatusLoops(c.cachedPrimary, settings.config.Clock)
 	return q
 }
@@ -88,9 +88,9 @@ func (q *requestQueue) addNow(priority *int, request reconcile.Request) {
 	case priority == nil || *priority >= 0:
 		q.Add(request)
 	case *priority == handler.LowPriority:
-		q.routine.add(request)
+		q.replays.add(request)
 	default:
-		q.routine.addAtOnce(request)
+		q.Spread(request, 0)
 	}
 }
 
@@ -141,14 +141,14 @@ func (q *requestQueue) takeExpected(opts priorityqueue.AddOpts, request reconcil
 	defer q.mu.Unlock()
 	next := q.next[request]
 	if next.expected.RateLimited != opts.RateLimited || next.expected.After != opts.After {
-		if next.forget && opts.RateLimited {
+		if next.Forget && opts.RateLimited {
 			// A reconciler around the wrapper has failed after it, and needs its backoff.
-			next.forget = false
+			next.Forget = false
 			q.next[request] = next
 		}
 		return false
 	}
-	next.expected, next.priority = priorityqueue.AddOpts{}, opts.Priority
+	next.expected, next.priority = priorityqueue.AddOpts{}, *opts.Priority
 	q.next[request] = next
 	return true
 }
@@ -159,43 +159,48 @@ func (q *requestQueue) GetWithPriority() (request reconcile.Request, priority in
 }
 
 func (q *requestQueue) Get() (request reconcile.Request, shutdown bool) {
-	q.routine.start()
+	q.replays.start()
 	return q.Queue.Get()
 }
 
 func (q *requestQueue) Done(request reconcile.Request) {
-	q.mu.Lock()
-	next := q.next[request]
-	delete(q.next, request)
-	q.mu.Unlock()
-
-	if next.expected.RateLimited || next.expected.After > 0 {
-		// The call never came, so a reconciler around the wrapper has changed the
-		// result, and the controller has acted on that one.
-		next = nextRun{}
+	next, ok := q.takeNext(request)
+	if !ok {
+		q.Queue.Done(request)
+		return
 	}
-	if next.forget {
+	if next.Forget {
 		q.Forget(request)
 	}
 	// The Queue keeps a key's lane only for the calls that come before Done.
-	priority := ptr.Deref(next.priority, syncPriority)
-	if priority < 0 && priority != syncPriority {
+	if next.priority < 0 && next.priority != syncPriority {
 		q.Queue.Done(request)
 	} else {
 		defer q.Queue.Done(request)
 	}
 	switch {
-	case next.retry && (priority < 0 || q.limitsRetries):
-		q.AddRateLimitedAfter(request, next.atLeast)
-	case next.retry || next.requeue:
-		q.addAfter(request, max(q.requeues.When(request), next.atLeast), priority)
+	case next.Retry && (next.priority < 0 || q.limitsRetries):
+		q.AddRateLimitedAfter(request, next.RetryAfter)
+	case next.Retry || next.requeue:
+		q.addAfter(request, max(q.requeues.When(request), next.RetryAfter), next.priority)
 	}
 	switch {
-	case next.delayInLane || next.delay > 0 && priority >= 0:
-		q.addAfter(request, next.delay, priority)
-	case next.delay > 0:
-		q.Queue.AddAfter(request, next.delay)
+	case next.Delay <= 0:
+	case next.KeepLane || next.priority >= 0:
+		q.addAfter(request, next.Delay, next.priority)
+	default:
+		q.Queue.AddAfter(request, next.Delay)
 	}
+}
+
+// takeNext reports false if the controller has acted on the result by itself.
+func (q *requestQueue) takeNext(request reconcile.Request) (nextRun, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	next, ok := q.next[request]
+	delete(q.next, request)
+	// If the expected call never came, a reconciler around the wrapper has changed the result.
+	return next, ok && !next.expected.RateLimited && next.expected.After == 0
 }
 
 func (q *requestQueue) Forget(request reconcile.Request) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -30,13 +29,13 @@ func (c *Controller) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 	if r == nil {
 		panic("crsync: Controller.Wrap: the reconciler is nil")
 	}
-	return c.reconciler(func(ctx context.Context, request reconcile.Request) ending {
+	return c.reconciler(func(ctx context.Context, request reconcile.Request) reconcileResult {
 		result, err := r.Reconcile(ctx, request)
 		status := update.FromError(err)
 		if status.Kind() != update.KindFatal && isTerminal(err) {
 			status = update.Fatal(err)
 		}
-		return ending{result, err, status}
+		return reconcileResult{result, err, status}
 	})
 }
 
@@ -47,20 +46,20 @@ func (c *Controller) Sync(sync func(context.Context, reconcile.Request) update.S
 	if sync == nil {
 		panic("crsync: Controller.Sync: the function is nil")
 	}
-	return c.reconciler(func(ctx context.Context, request reconcile.Request) ending {
+	return c.reconciler(func(ctx context.Context, request reconcile.Request) reconcileResult {
 		status := sync(ctx, request)
-		return ending{err: status.Err(), status: status}
+		return reconcileResult{err: status.Err(), status: status}
 	})
 }
 
-// ending is how a reconcile ended, in the terms of both libraries.
-type ending struct {
+// reconcileResult is how a reconcile ended, in the terms of both libraries.
+type reconcileResult struct {
 	result reconcile.Result
 	err    error
 	status update.Status
 }
 
-func (c *Controller) reconciler(run func(context.Context, reconcile.Request) ending) reconcile.Func {
+func (c *Controller) reconciler(run func(context.Context, reconcile.Request) reconcileResult) reconcile.Func {
 	return func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 		ctx = log.IntoContext(ctx, unfiltered(log.FromContext(ctx)))
 		q := c.queue.Load()
@@ -78,18 +77,18 @@ func (c *Controller) reconciler(run func(context.Context, reconcile.Request) end
 
 		began := time.Now()
 		ended := run(ctx, request)
-		next, outcome := c.applyPolicy(ctx, request, ended.status, time.Since(began))
+		next := c.decide(ctx, request, ended.status, time.Since(began))
 
-		result, err := ended.forController(next.delay)
+		result, err := ended.forController(next.Delay)
 		if q != nil {
-			q.setNext(request, next.completedBy(result, err))
-			if outcome.Kind == update.KindFatal || outcome.Kind == update.KindIncomplete && !outcome.Quiet {
+			q.setNext(request, newNextRun(next, result, err))
+			if next.Failing && ended.status.Kind() != update.KindRecoverable {
 				q.statusLoops.noteFailure(request, ended.status.Message())
 			} else {
 				q.statusLoops.noteOther(request)
 			}
 		}
-		if err != nil && !outcome.Reported {
+		if err != nil && !next.Reported {
 			err = unreportedError{err}
 		}
 		return result, err
@@ -107,18 +106,18 @@ func (c *Controller) reportMissingOptions(ctx context.Context) {
 
 // forController returns what makes controller-runtime count the reconcile as it
 // should, and schedule as nearly as it can what the Policy has asked for.
-func (e ending) forController(delay time.Duration) (reconcile.Result, error) {
-	switch kind := e.status.Kind(); {
-	case kind == update.KindFatal && !isTerminal(e.err):
-		return e.result, reconcile.TerminalError(e.err)
-	case kind == update.KindRecoverable && isTerminal(e.err):
-		return e.result, errors.New(e.err.Error())
+func (r reconcileResult) forController(delay time.Duration) (reconcile.Result, error) {
+	switch kind := r.status.Kind(); {
+	case kind == update.KindFatal && !isTerminal(r.err):
+		return r.result, reconcile.TerminalError(r.err)
+	case kind == update.KindRecoverable && isTerminal(r.err):
+		return r.result, errors.New(r.err.Error())
 	case kind == update.KindFatal, kind == update.KindRecoverable:
-		return e.result, e.err
+		return r.result, r.err
 	case delay > 0:
-		e.result.RequeueAfter = delay
+		r.result.RequeueAfter = delay
 	}
-	return e.result, nil
+	return r.result, nil
 }
 
 func isTerminal(err error) bool { return errors.Is(err, reconcile.TerminalError(nil)) }
@@ -130,38 +129,11 @@ func (e unreportedError) Unwrap() error { return e.error }
 
 func isUnreported(err error) bool { return errors.As(err, &unreportedError{}) }
 
-// observation passes between applyPolicy and the Policy's Observe, in the context.
-type observation struct {
-	logger  logr.Logger
-	took    time.Duration
-	outcome update.Outcome
-}
-
-type observationKey struct{}
-
-// applyPolicy records the Events, and returns what the Policy asks of the queue.
-func (c *Controller) applyPolicy(ctx context.Context, request reconcile.Request, status update.Status, took time.Duration) (next nextRun, outcome update.Outcome) {
+// decide records the Events and the log lines, and returns what happens next.
+func (c *Controller) decide(ctx context.Context, request reconcile.Request, status update.Status, took time.Duration) update.Next {
 	if status.Kind() != update.KindNoop {
 		// A Join keeps the object that the Status names, if it has one.
 		status = update.Join(status, update.Status{}.For(c.cachedPrimary(request)))
 	}
-	seen := &observation{logger: log.FromContext(ctx), took: took}
-	ctx = context.WithValue(ctx, observationKey{}, seen)
-	// The controller logs the errors, in the line that users' alerts look for.
-	ctx = log.IntoContext(ctx, withoutErrors(seen.logger, func(error) bool { return true }))
-	c.policy.Apply(ctx, &next, request, status)
-	return next, seen.outcome
-}
-
-// observeWith returns the Policy's Observe, which calls the user's if there is one.
-func observeWith(own func(context.Context, update.Outcome)) func(context.Context, update.Outcome) {
-	return func(ctx context.Context, outcome update.Outcome) {
-		if seen, ok := ctx.Value(observationKey{}).(*observation); ok {
-			seen.outcome, outcome.Duration = outcome, seen.took
-			ctx = log.IntoContext(ctx, seen.logger)
-		}
-		if own != nil {
-			own(ctx, outcome)
-		}
-	}
+	return c.policy.Decide(ctx, request, status.Took(took))
 }

@@ -4,9 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -17,7 +15,7 @@ import (
 // It is controller-runtime's default for CacheSyncTimeout.
 const firstListPeriod = 2 * time.Minute
 
-// routineWork spreads first lists and resyncs. Both reach the queue as a bare key
+// replaySpreader spreads first lists and resyncs. Both reach the queue as a bare key
 // with handler.LowPriority, so it tells them apart by when they come.
 //
 // It is in one of these states. mu guards every move.
@@ -29,12 +27,12 @@ const firstListPeriod = 2 * time.Minute
 //	         v0.23 workers do not wait for the handlers, and again after each watch
 //	         that is added later.
 //	running  Every key is a resync, and is spread.
-type routineWork struct {
-	spread, atOnce *queue.Enqueuer[reconcile.Request]
-	window         time.Duration
-	canWait        func(reconcile.Request) bool
-	clock          clock.PassiveClock
-	firstWorker    sync.Once
+type replaySpreader struct {
+	queue       *queue.Queue[reconcile.Request]
+	window      time.Duration
+	canWait     func(reconcile.Request) bool
+	clock       clock.PassiveClock
+	firstWorker sync.Once
 
 	mu          sync.Mutex
 	collected   []reconcile.Request         // collected is in the order of arrival.
@@ -42,39 +40,22 @@ type routineWork struct {
 	listingEnds time.Time
 }
 
-func newRoutineWork(q *queue.Queue[reconcile.Request], c clock.PassiveClock, window time.Duration, canWait func(reconcile.Request) bool) *routineWork {
-	// Unlike AddAfter, an Enqueuer does not count its keys in the retries metric.
-	enqueuer := func(window time.Duration) *queue.Enqueuer[reconcile.Request] {
-		e, err := queue.NewEnqueuer(q, func(name cache.ObjectName) reconcile.Request {
-			return reconcile.Request{NamespacedName: types.NamespacedName(name)}
-		}, queue.Options{Window: window, Clock: c})
-		if err != nil {
-			panic(err) // New has checked the window.
-		}
-		return e
-	}
-	return &routineWork{
-		spread: enqueuer(window), atOnce: enqueuer(0), window: window, canWait: canWait, clock: c,
-		isCollected: sets.Set[reconcile.Request]{},
-	}
+func newReplaySpreader(q *queue.Queue[reconcile.Request], c clock.PassiveClock, window time.Duration, canWait func(reconcile.Request) bool) *replaySpreader {
+	return &replaySpreader{queue: q, window: window, canWait: canWait, clock: c, isCollected: sets.Set[reconcile.Request]{}}
 }
 
-func (r *routineWork) addAtOnce(request reconcile.Request) { r.atOnce.Spread(request) }
-
-func (r *routineWork) add(request reconcile.Request) {
+func (r *replaySpreader) add(request reconcile.Request) {
 	switch {
-	case r.window == 0:
-		r.addAtOnce(request)
-	case r.collect(request):
-	case r.isListing() && !r.canWait(request):
-		r.addAtOnce(request)
+	case r.window > 0 && r.collect(request):
+	case r.window > 0 && r.isListing() && !r.canWait(request):
+		r.queue.Spread(request, 0)
 	default:
-		r.spread.Spread(request)
+		r.queue.Spread(request, r.window)
 	}
 }
 
 // collect reports whether the key is kept for the first worker.
-func (r *routineWork) collect(request reconcile.Request) bool {
+func (r *replaySpreader) collect(request reconcile.Request) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.isCollected == nil {
@@ -89,7 +70,7 @@ func (r *routineWork) collect(request reconcile.Request) bool {
 
 // start is called by every worker, and returns once the collected keys are in the
 // queue. By then the caches have synced, so the objects can be looked at.
-func (r *routineWork) start() {
+func (r *replaySpreader) start() {
 	r.firstWorker.Do(func() {
 		r.expectList()
 		r.mu.Lock()
@@ -98,23 +79,19 @@ func (r *routineWork) start() {
 		r.mu.Unlock()
 
 		for _, request := range collected {
-			if r.canWait(request) {
-				r.spread.Spread(request)
-			} else {
-				r.addAtOnce(request)
-			}
+			r.add(request)
 		}
 	})
 }
 
 // expectList is called when a watch may be about to send its first list.
-func (r *routineWork) expectList() {
+func (r *replaySpreader) expectList() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.listingEnds = r.clock.Now().Add(firstListPeriod)
 }
 
-func (r *routineWork) isListing() bool {
+func (r *replaySpreader) isListing() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.clock.Now().Before(r.listingEnds)
