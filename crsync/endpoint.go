@@ -5,8 +5,9 @@ import (
 	"net/http"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+
+	"github.com/ctrlsync/ctrlsync/crsync/internal/apiwrite"
 )
 
 // apiEndpoint is an API server, and the HTTP client that reaches it.
@@ -40,29 +41,7 @@ func (a apiEndpoint) clientWith(transport http.RoundTripper) *http.Client {
 	return &copied
 }
 
-// apiPath is what the path of a request names. Any part but resource may be empty.
-type apiPath struct {
-	resource                     schema.GroupResource
-	namespace, name, subresource string
-}
-
-// parsePath reports false for a path that names no resource, such as discovery's.
-func (a apiEndpoint) parsePath(request *http.Request) (apiPath, bool) {
-	var path apiPath
-	parts := strings.Split(strings.Trim(strings.TrimPrefix(request.URL.Path, a.prefix), "/"), "/")
-	switch {
-	case parts[0] == "api" && len(parts) > 2:
-		parts = parts[2:]
-	case parts[0] == "apis" && len(parts) > 3:
-		path.resource.Group, parts = parts[1], parts[3:]
-	default:
-		return path, false
-	}
-	// The two exceptions are subresources of a Namespace itself.
-	if len(parts) > 2 && parts[0] == "namespaces" && parts[2] != "status" && parts[2] != "finalize" {
-		path.namespace, parts = parts[1], parts[2:]
-	}
-	parts = append(parts, "", "")
-	path.resource.Resource, path.name, path.subresource = parts[0], parts[1], parts[2]
-	return path, true
+// targetOf reports false for a request that names no resource.
+func (a apiEndpoint) targetOf(request *http.Request) (apiwrite.Target, bool) {
+	return apiwrite.ParseTarget(strings.TrimPrefix(request.URL.Path, a.prefix))
 }

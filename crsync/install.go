@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/ctrlsync/ctrlsync/crsync/internal/apiwrite"
 	"github.com/ctrlsync/ctrlsync/informer"
 )
 
@@ -154,7 +155,7 @@ func (c *Caches) newClient(newClient client.NewClientFunc, config *rest.Config, 
 	if err != nil {
 		return nil, err
 	}
-	opts.HTTPClient = api.clientWith(&writeTransport{api: api, caches: c, scheme: opts.Scheme})
+	opts.HTTPClient = api.clientWith(&writeTransport{api: api, caches: c, decoder: apiwrite.NewDecoder(opts.Scheme)})
 	return newClient(config, opts)
 }
 
@@ -205,7 +206,7 @@ func (c *Caches) noteList(inf *managedInformer, watched *watchScope) bool {
 }
 
 // informersFor returns the informers that might show a write to target.
-func (c *Caches) informersFor(target apiPath) []*managedInformer {
+func (c *Caches) informersFor(target apiwrite.Target) []*managedInformer {
 	c.mu.Lock()
 	informers := slices.DeleteFunc(slices.Clone(c.informers), func(inf *managedInformer) bool {
 		scope := inf.scope.Load()

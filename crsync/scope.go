@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/ctrlsync/ctrlsync/crsync/internal/apiwrite"
 )
 
 // listTransport carries the requests of the manager's informers. NewInformer is
@@ -25,7 +27,7 @@ func (t *listTransport) WrappedRoundTripper() http.RoundTripper { return t.api.t
 
 func (t *listTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	inf, fromInformer := request.Context().Value(informerKey{}).(*managedInformer)
-	path, ok := t.api.parsePath(request)
+	target, ok := t.api.targetOf(request)
 	if !fromInformer || !ok {
 		return t.api.transport().RoundTrip(request)
 	}
@@ -36,7 +38,7 @@ func (t *listTransport) RoundTrip(request *http.Request) (*http.Response, error)
 		return t.api.transport().RoundTrip(request) // The server will refuse it, and say why.
 	}
 
-	written := t.caches.noteList(inf, &watchScope{path.resource, path.namespace, labelSelector, fieldSelector})
+	written := t.caches.noteList(inf, &watchScope{target.Resource, target.Namespace, labelSelector, fieldSelector})
 	if written && query.Get("resourceVersion") == "0" && !query.Has("watch") {
 		// Version 0 allows an answer from any time, also from before the write.
 		query.Del("resourceVersion")
@@ -54,8 +56,8 @@ type watchScope struct {
 	fields    fields.Selector
 }
 
-func (s *watchScope) covers(target apiPath) bool {
-	return s.resource == target.resource && (s.namespace == "" || s.namespace == target.namespace)
+func (s *watchScope) covers(target apiwrite.Target) bool {
+	return s.resource == target.Resource && (s.namespace == "" || s.namespace == target.Namespace)
 }
 
 // membership says whether an object matches an informer's selectors. That of
@@ -71,20 +73,11 @@ const (
 	inside
 )
 
-// replyDetail is how much of an object a reply has.
-type replyDetail uint8
-
-const (
-	identityOnly replyDetail = iota // a Scale
-	metadataOnly
-	wholeObject
-)
-
-func (s *watchScope) membershipOf(obj *unstructured.Unstructured, detail replyDetail) membership {
+func (s *watchScope) membershipOf(obj *unstructured.Unstructured, detail apiwrite.Detail) membership {
 	result := inside
 	switch {
 	case s.labels.Empty():
-	case detail == identityOnly:
+	case detail == apiwrite.IdentityOnly:
 		result = perhapsStillInside
 	case !s.labels.Matches(labels.Set(obj.GetLabels())):
 		return outside
@@ -97,13 +90,13 @@ func (s *watchScope) membershipOf(obj *unstructured.Unstructured, detail replyDe
 
 // membershipByField takes a selector's field for a path in the object, as nearly
 // all are.
-func membershipByField(obj *unstructured.Unstructured, detail replyDetail, term fields.Requirement) membership {
+func membershipByField(obj *unstructured.Unstructured, detail apiwrite.Detail, term fields.Requirement) membership {
 	wantsEqual := term.Operator != selection.NotEquals
 	value, _, _ := unstructured.NestedFieldNoCopy(obj.Object, strings.Split(term.Field, ".")...)
 	switch {
 	case term.Field == "metadata.namespace":
 		value = obj.GetNamespace()
-	case term.Field != "metadata.name" && detail != wholeObject:
+	case term.Field != "metadata.name" && detail != apiwrite.WholeObject:
 		return perhapsStillInside
 	}
 	switch value.(type) {

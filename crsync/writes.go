@@ -5,13 +5,12 @@ import (
 	"errors"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/ctrlsync/ctrlsync/crsync/internal/apiwrite"
 	"github.com/ctrlsync/ctrlsync/queue"
 )
 
@@ -95,81 +94,68 @@ func (r *reconcileWrites) expect(inf *managedInformer, obj metav1.Object, presen
 // write is one request of a reconcile.
 type write struct {
 	*reconcileWrites
-	target  apiPath
-	deletes bool
+	request apiwrite.Request
 
 	// before is what each informer knew of the target when the request was sent. By
 	// the time of the reply, it may have a new object of that name.
 	before map[*managedInformer]metav1.Object
 }
 
-func (r *reconcileWrites) begin(target apiPath, deletes bool, informers []*managedInformer) *write {
-	w := &write{reconcileWrites: r, target: target, deletes: deletes, before: map[*managedInformer]metav1.Object{}}
+func (r *reconcileWrites) begin(request apiwrite.Request, informers []*managedInformer) *write {
+	w := &write{reconcileWrites: r, request: request, before: map[*managedInformer]metav1.Object{}}
 	for _, inf := range informers {
 		// The queue must be watching by the time that the write's event can come.
 		inf.writesOf(r.queue.Queue)
-		if target.name != "" {
-			w.before[inf] = r.known(inf, cache.NewObjectName(target.namespace, target.name))
+		if request.Name != "" {
+			w.before[inf] = r.known(inf, cache.NewObjectName(request.Namespace, request.Name))
 		}
 	}
 	return w
 }
 
-// finish holds the key for each informer that will show the write.
-func (w *write) finish(informers []*managedInformer, reply *unstructured.Unstructured, err error) {
-	for _, inf := range informers {
-		holds := inf.writesOf(w.queue.Queue)
-		if holds == nil {
-			continue
+// hold holds the key until inf shows the write, if it will.
+func (w *write) hold(inf *managedInformer, reply apiwrite.Reply) {
+	holds, before := inf.writesOf(w.queue.Queue), w.before[inf]
+	if holds == nil {
+		return
+	}
+	if reply.Outcome == apiwrite.PerhapsGone || inf.isRefused() || !inf.isUsedBy(w.queue) {
+		holds = holds.Briefly()
+	}
+	switch reply.Outcome {
+	case apiwrite.Failed:
+		holds.Wrote(w.key, nil, reply.Err)
+	case apiwrite.Bound:
+		if before != nil {
+			holds.Wrote(w.key, nil, errNoVersion)
 		}
-		if inf.isRefused() || !inf.isUsedBy(w.queue) {
-			holds = holds.Briefly()
+	case apiwrite.Gone, apiwrite.PerhapsGone:
+		if before != nil {
+			holds.Deleted(w.key, before, nil)
+			w.expect(inf, before, false)
 		}
-		switch {
-		case w.deletes && (apierrors.IsNotFound(err) || err == nil && reply.GetKind() == "Status"):
-			// There is no version in the reply. Whatever had that name before is gone,
-			// unless the 404 is about something else, such as a version that is not served.
-			if err != nil && !namesObject(err, w.target.name) {
-				holds = holds.Briefly()
-			}
-			if before := w.before[inf]; before != nil {
-				holds.Deleted(w.key, before, nil)
-				w.expect(inf, before, false)
-			}
-		case err != nil:
-			holds.Wrote(w.key, nil, err)
-		case w.deletes && w.target.name == "":
-			_ = reply.EachListItem(func(item runtime.Object) error { // It fails only if nothing was deleted.
-				w.holdForListed(inf, holds, item.(*unstructured.Unstructured), detailOf(reply))
-				return nil
-			})
-		case w.target.subresource == "binding":
-			if w.before[inf] != nil {
-				holds.Wrote(w.key, nil, errNoVersion)
-			}
-		case reply.GetResourceVersion() != "":
-			w.holdForObject(inf, holds, reply, detailOf(reply), w.before[inf])
+	case apiwrite.Written:
+		for _, obj := range reply.Objects {
+			w.holdForObject(inf, holds, obj, reply.Detail)
 		}
 	}
 }
 
-func namesObject(err error, name string) bool {
-	var refusal *apierrors.StatusError
-	return errors.As(err, &refusal) && refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Name == name
-}
-
-// holdForListed is for one of the objects that DeleteAllOf has deleted.
-func (w *write) holdForListed(inf *managedInformer, holds *queue.Writes[reconcile.Request], obj *unstructured.Unstructured, detail replyDetail) {
-	before := w.known(inf, cache.MetaObjectToName(obj))
-	if before != nil && before.GetUID() != obj.GetUID() {
-		before = nil
+// knownBefore returns obj as inf knew it before the write, or else nil.
+func (w *write) knownBefore(inf *managedInformer, obj metav1.Object) metav1.Object {
+	if !w.request.Deletes || w.request.Name != "" {
+		return w.before[inf]
 	}
-	w.holdForObject(inf, holds, obj, detail, before)
+	// Only the reply tells which objects of a collection were deleted.
+	if known := w.known(inf, cache.MetaObjectToName(obj)); known != nil && known.GetUID() == obj.GetUID() {
+		return known
+	}
+	return nil
 }
 
 // holdForObject is for a reply that has the object's version.
-func (w *write) holdForObject(inf *managedInformer, holds *queue.Writes[reconcile.Request], obj *unstructured.Unstructured, detail replyDetail, before metav1.Object) {
-	membership := inf.scope.Load().membershipOf(obj, detail)
+func (w *write) holdForObject(inf *managedInformer, holds *queue.Writes[reconcile.Request], obj *unstructured.Unstructured, detail apiwrite.Detail) {
+	membership, before := inf.scope.Load().membershipOf(obj, detail), w.knownBefore(inf, obj)
 	if membership <= perhapsStillInside && before == nil {
 		return
 	}
@@ -179,26 +165,16 @@ func (w *write) holdForObject(inf *managedInformer, holds *queue.Writes[reconcil
 		// never sees. Either way the cache will drop it.
 		holds.Deleted(w.key, before, nil)
 		// That hold ends at once if the cache shows the object as being deleted.
-		if w.deletes || obj.GetDeletionTimestamp() == nil {
+		if w.request.Deletes || obj.GetDeletionTimestamp() == nil {
 			return
 		}
 	}
 	if membership != inside {
 		holds = holds.Briefly()
 	}
-	if w.deletes {
+	if w.request.Deletes {
 		holds.Deleted(w.key, obj, nil)
 	} else {
 		holds.Wrote(w.key, obj, nil)
 	}
-}
-
-func detailOf(reply *unstructured.Unstructured) replyDetail {
-	switch reply.GetAPIVersion() + " " + reply.GetKind() {
-	case "autoscaling/v1 Scale":
-		return identityOnly
-	case "meta.k8s.io/v1 PartialObjectMetadata", "meta.k8s.io/v1 PartialObjectMetadataList":
-		return metadataOnly
-	}
-	return wholeObject
 }
