@@ -14,6 +14,9 @@ import (
 // that will show it. This file notes the three ways to depend on one: a read
 // through the manager's cache, a handler, and direct access to the store.
 
+// handlerSet holds an informer's handlers, less those that track writes.
+type handlerSet map[cache.ResourceEventHandlerRegistration]cache.ResourceEventHandler
+
 // noteRead notes that the controller of the reconcile in ctx, if there is one,
 // reads the kind of obj, which may be a list.
 func noteRead(ctx context.Context, obj runtime.Object, scheme *runtime.Scheme, isList bool) {
@@ -37,7 +40,7 @@ func (m *managedInformer) isUsedBy(q *requestQueue) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// The manager's cache takes the store once, for its own reads.
-	return hasRead || m.kind.Empty() || m.handlers.Len() > 0 || m.storeRequests > 1
+	return hasRead || m.kind.Empty() || len(m.handlers) > 0 || m.storeRequests > 1
 }
 
 func (m *managedInformer) GetStore() cache.Store { return m.GetIndexer() }
@@ -62,14 +65,14 @@ func (m *managedInformer) AddEventHandlerWithOptions(handler cache.ResourceEvent
 	if err == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.handlers.Insert(registration)
+		m.handlers[registration] = handler
 	}
 	return registration, err
 }
 
 func (m *managedInformer) RemoveEventHandler(registration cache.ResourceEventHandlerRegistration) error {
 	m.mu.Lock()
-	m.handlers.Delete(registration)
+	delete(m.handlers, registration)
 	m.mu.Unlock()
 	return m.SharedIndexInformer.RemoveEventHandler(registration)
 }

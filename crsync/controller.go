@@ -39,9 +39,8 @@ type Options struct {
 	// Settled says whether an object of a first list may be spread. It is not asked
 	// about one that is being deleted, and must not change its argument.
 	//
-	// Nil means [queue.Settled] for a custom resource, whose status must then report
-	// an observed generation. Kubernetes' own kinds are then never settled, because
-	// their observed generation is that of another controller.
+	// Nil means [queue.DefaultSettled], for which the status must report an observed
+	// generation, and Kubernetes' own kinds are never settled.
 	Settled func(metav1.Object) bool
 
 	// Group shares the workers among groups of requests, such as namespaces; see

@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
@@ -42,7 +41,7 @@ type managedInformer struct {
 	listErr, watchErr error // These are from the latest call of each sort.
 	ended             bool
 	errAtEnd          error
-	handlers          sets.Set[cache.ResourceEventHandlerRegistration] // handlers leaves out those of the queues.
+	handlers          handlerSet
 	storeRequests     int
 
 	trackMu sync.Mutex // trackMu is held while a handler is added, which waits for the informer.
@@ -63,7 +62,7 @@ func (c *Caches) newInformer(
 	}
 	m := &managedInformer{
 		caches: c, name: nameOf(example, scheme), goType: reflect.TypeOf(example), kind: kind,
-		handlers: sets.Set[cache.ResourceEventHandlerRegistration]{},
+		handlers: handlerSet{},
 		writes:   map[*queue.Queue[reconcile.Request]]*queue.Writes[reconcile.Request]{},
 	}
 	lw = m.observed(cache.ToListerWatcherWithContext(lw))

@@ -2,8 +2,6 @@ package crsync
 
 import (
 	"context"
-	"slices"
-	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -21,24 +19,13 @@ func (c *Controller) canWait(request reconcile.Request) bool {
 	if c.opts.Settled != nil {
 		return c.opts.Settled(obj)
 	}
-	if !isBuiltIn(c.kind.Group) && queue.Settled(obj) {
+	if queue.DefaultSettled(obj) {
 		return true
 	}
 	c.unsettledHint.Do(func() {
 		c.builderLogger(&request).Info("An object is not settled, so it is not spread at start; if its kind is built in or reports no observed generation, set Options.Settled")
 	})
 	return false
-}
-
-// isBuiltIn reports whether Kubernetes itself serves a group. Custom groups always
-// have a dot, and can end in k8s.io.
-func isBuiltIn(group string) bool {
-	return !strings.Contains(group, ".") || slices.Contains([]string{
-		"admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io", "certificates.k8s.io",
-		"coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", "flowcontrol.apiserver.k8s.io",
-		"internal.apiserver.k8s.io", "networking.k8s.io", "node.k8s.io", "rbac.authorization.k8s.io", "resource.k8s.io",
-		"scheduling.k8s.io", "storage.k8s.io", "storagemigration.k8s.io",
-	}, group)
 }
 
 // cachedPrimary returns nil if the cache cannot show the object at once. The
