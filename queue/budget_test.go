@@ -346,7 +346,7 @@ func TestRecoveredKeysHoldNoMemory(t *testing.T) {
 			q.Done(key)
 		}
 		pass(5 * time.Minute) // For that long the queue remembers that a key has recovered.
-		assert.Less(t, testkit.Heap()-before, int64(200<<10))
+		assert.Less(t, testkit.Heap()-before, int64(recordLimit))
 	})
 }
 

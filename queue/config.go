@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 )
 
@@ -55,6 +56,28 @@ type Config struct {
 	// CacheTimeout is the longest that a write holds its key; see [Queue.Track].
 	// Zero means two minutes.
 	CacheTimeout time.Duration
+
+	// Logger gets a line for a key that is in a loop, and for a write that a cache has
+	// not shown in time. At V(5) it also gets what woke each sync, and the waiting keys
+	// every ten seconds. Zero means klog.Background, with the queue's Name.
+	//
+	// A key is in a loop if, 30 times in a minute, it was woken by fields that its own
+	// syncs write, and rewrote their object; or if a pace has slowed that for five minutes;
+	// or if more than 60 of its syncs in a minute only sent writes that changed nothing.
+	// Syncs that news from elsewhere explains do not count. The queue knows only the
+	// writes that are reported to [Queue.Track]. A key is logged hourly at most, and all
+	// keys together in ten lines a minute.
+	Logger klog.Logger
+}
+
+func (c Config) logger() klog.Logger {
+	switch {
+	case !c.Logger.IsZero():
+		return c.Logger
+	case c.Name != "":
+		return klog.Background().WithValues("queue", c.Name)
+	}
+	return klog.Background()
 }
 
 func (c Config) validate() error {

@@ -29,6 +29,7 @@
 // serves keys from Add before those whose delay ran out, and starves neither. It
 // can hold a key until its writes are cached ([Queue.Track]), bound the retries
 // in an outage ([Config.RetryRate]) and share the workers among tenants ([NewFair]).
+// It says why a key ran and what it waits for ([Queue.Explain], [Queue.Handler]).
 // [Backoff] is a rate limiter under which failing keys do not slow each other down.
 //
 // # What to know

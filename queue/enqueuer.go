@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 	"github.com/ctrlsync/ctrlsync/queue/internal/change"
+	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 	"github.com/ctrlsync/ctrlsync/queue/internal/spread"
 )
 
@@ -74,7 +76,8 @@ type Options struct {
 	// Seed makes the delays repeatable, for tests. Zero means random.
 	Seed uint64
 
-	// Logger gets the events that cannot be handled. Zero means klog.Background.
+	// Logger gets the events that cannot be handled, and one line on how many objects
+	// were spread at start. Zero means klog.Background.
 	Logger klog.Logger
 
 	// Clock must be the queue's clock. Nil means the real clock. Timers use its
@@ -93,6 +96,8 @@ type Enqueuer[K comparable] struct {
 	window *spread.Window[K]
 	status *statusWaker[K]
 	hint   sync.Once
+
+	spreadAtStart atomic.Int64
 
 	mu     sync.Mutex
 	pacers []*pacer[K] // pacers only grows; it holds those of status and of Related.
@@ -128,9 +133,11 @@ func ByName(name cache.ObjectName) cache.ObjectName { return name }
 
 // Spread enqueues key at its time in the window, and returns the time until
 // then. A key that is already waiting keeps its time.
-func (e *Enqueuer[K]) Spread(key K) time.Duration {
+func (e *Enqueuer[K]) Spread(key K) time.Duration { return e.spread(key, record.BySpread) }
+
+func (e *Enqueuer[K]) spread(key K, reason record.Wake) time.Duration {
 	delay := e.window.TimeLeft(key)
-	e.queue.addSpread(key, delay)
+	e.queue.addSpread(key, delay, reason)
 	return delay
 }
 
@@ -144,16 +151,42 @@ func (e *Enqueuer[K]) OnAdd(obj any, isInInitialList bool) {
 	switch {
 	case !isInInitialList:
 		e.startAfresh(key)
-		e.queue.Add(key)
+		e.add(key, func() Cause { return CauseOf(nil, added).OfPrimary() })
 	case added.GetDeletionTimestamp() != nil:
-		e.queue.Add(key)
+		e.add(key, initialListCause)
 	case e.settled(added):
-		e.Spread(key)
+		e.spread(key, record.ByInitialList)
+		e.countSpreadAtStart()
 	case change.EditedSinceObserved(added):
-		e.queue.Add(key)
+		e.add(key, initialListCause)
 	default:
 		// Nothing shows that a user waits for it, so it must not hold up one who does.
-		e.queue.addSpread(key, 0)
+		e.queue.addSpread(key, 0, record.ByInitialList)
+	}
+}
+
+func initialListCause() Cause { return Cause{reason: record.ByInitialList} }
+
+func (e *Enqueuer[K]) add(key K, cause func() Cause) {
+	e.queue.noteCause(key, cause)
+	e.queue.Add(key)
+}
+
+// countSpreadAtStart leads to one log line. A handler is not told when the initial list
+// ends, so that is taken to be when a second has brought no more.
+func (e *Enqueuer[K]) countSpreadAtStart() {
+	var logAfter func(counted int64)
+	logAfter = func(counted int64) {
+		e.clock.AfterFunc(time.Second, func() {
+			if now := e.spreadAtStart.Load(); now > counted {
+				logAfter(now)
+			} else {
+				e.opts.Logger.Info("Spreading the first syncs of settled objects", "objects", counted, "window", e.opts.Window)
+			}
+		})
+	}
+	if e.opts.Window > 0 && e.spreadAtStart.Add(1) == 1 {
+		logAfter(1)
 	}
 }
 
@@ -173,9 +206,12 @@ func (e *Enqueuer[K]) OnUpdate(oldObj, newObj any) {
 	if c.FreshStart {
 		e.startAfresh(key)
 	}
+	if c.Kind != change.Replayed && c.Kind != change.Rejected && c.Kind != change.Nothing {
+		e.queue.noteCause(key, func() Cause { return causeOfUpdate(old, updated, c.Diff).OfPrimary() })
+	}
 	switch c.Kind {
 	case change.Replayed:
-		e.Spread(key)
+		e.spread(key, record.ByResync)
 	case change.Replaced, change.StatusLost, change.Accepted, change.OutsideStatus:
 		e.queue.Add(key)
 	case change.Edited, change.StatusAndGeneration:
@@ -204,7 +240,10 @@ func (e *Enqueuer[K]) OnDelete(obj any) {
 	if name, ok := e.deletedName(obj); ok {
 		key := e.key(name)
 		e.startAfresh(key)
-		e.queue.Add(key)
+		e.add(key, func() Cause {
+			deleted, _ := lastKnownState(obj)
+			return CauseOf(deleted, nil).OfPrimary()
+		})
 	}
 }
 

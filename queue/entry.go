@@ -3,40 +3,80 @@ package queue
 import (
 	"container/list"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 )
 
-// entry is all that a Queue knows of one key.
+// keyState is the state of a key. Queue.mu guards every move, and each move ends with
+// a call to place, which works out the new state and acts on it.
 //
-// A key is in one of these states. Queue.mu guards every move, and each move
-// ends with a call to place, which acts on the new state.
-//
-//	idle     No sync is wanted. Add, or a timer that fires, makes one wanted.
+//	idle     No sync is wanted. Add makes one wanted, and AddAfter makes it delayed.
+//	delayed  No sync is wanted until a timer fires, or a retry gets a token.
 //	ready    A sync is wanted, and the key stands in a lane. Get makes it
 //	         syncing, and a write makes it held.
 //	held     A sync is wanted, but a cache may not show the key's writes yet.
 //	         The end of the last hold makes it ready, in the lane that it had.
-//	syncing  A worker has the key. Done makes it idle or, if a sync was wanted
-//	         meanwhile, ready or held.
+//	syncing  A worker has the key. Done leads to any of the others.
 //
 // In any state a key can also have holds (writes.go), timers (timers.go) and a
 // run of failures (budget.go). An idle key with none of these has no entry. A
 // pause changes no key's state: it only makes Get wait.
+type keyState uint8
+
+const (
+	idle keyState = iota
+	delayed
+	ready
+	held
+	syncing
+	keyStates
+)
+
+// wakeUp is a request for a sync. Its reason is only for the record.
+type wakeUp struct {
+	lane   lane
+	reason record.Wake
+}
+
+func retryIn(in lane) wakeUp   { return wakeUp{in, record.ByRetry} }
+func requestIn(in lane) wakeUp { return wakeUp{in, record.ByOwnRequest} }
+
+// entry is all that a Queue knows of one key.
 type entry[K comparable] struct {
-	key K
+	key   K
+	state keyState
+	since time.Duration // since is when the key came into its state.
 
-	wanted   bool
-	nextLane lane // nextLane is the lane of the wanted sync.
-	syncing  bool
-	syncLane lane // syncLane is the lane of the running sync, and otherwise background.
-	holds    int
+	wanted       bool
+	wantedFor    record.Wake
+	nextLane     lane // nextLane is the lane of the wanted sync.
+	syncLane     lane // syncLane is the lane of the running sync, and otherwise background.
+	cancelAtSync bool // cancelAtSync says that Config.DropTimers has left an urgent delay standing.
 
-	// cancelAtSync says that Config.DropTimers has left an urgent delay standing.
-	cancelAtSync bool
-
-	group    *group // group is set while the key is ready.
+	sync     *record.Sync // sync is set while a worker has the key.
+	group    *group       // group is set while the key is ready.
 	inGroup  *list.Element
+	holds    sets.Set[*pendingWrite[K]]
 	timers   [timerPurposes]*timer[K]
 	failures *failureRun[K]
+}
+
+func (e *entry[K]) syncing() bool { return e.sync != nil }
+
+func (e *entry[K]) currentState() keyState {
+	switch {
+	case e.syncing():
+		return syncing
+	case e.wanted && (len(e.holds) > 0 || e.timers[openWriteTimer] != nil):
+		return held
+	case e.wanted:
+		return ready
+	case e.nextTimer() != nil || e.failures != nil && e.failures.isPending():
+		return delayed
+	}
+	return idle
 }
 
 // change applies edit to the entry of key, unless the queue is shut down.
@@ -68,43 +108,48 @@ func (q *Queue[K]) requeue(key K, edit func(*entry[K])) {
 // place puts a ready key in its lane, takes any other out, and drops an entry
 // that has nothing left to say.
 func (q *Queue[K]) place(e *entry[K]) {
-	ready := e.wanted && !e.syncing && e.holds == 0 && e.timers[openWriteTimer] == nil
+	if state := e.currentState(); state != e.state {
+		q.inState[e.state]--
+		q.inState[state]++
+		e.state, e.since = state, q.clock.Elapsed()
+	}
 	switch {
-	case ready && e.group == nil:
+	case e.state == ready && e.group == nil:
 		q.lanes.push(e)
 		q.available.Signal()
-	case !ready && e.group != nil:
+	case e.state != ready && e.group != nil:
 		q.lanes.remove(e)
-	case !e.wanted && !e.syncing && e.holds == 0 && e.failures == nil && e.timers == [timerPurposes]*timer[K]{}:
+	case e.state == idle && len(e.holds) == 0 && e.failures == nil && e.timers == [timerPurposes]*timer[K]{}:
 		q.entries.Delete(e.key)
 	}
 }
 
 // want asks for a sync in the given lane, or in the urgent one if that has been
 // asked for already.
-func (q *Queue[K]) want(e *entry[K], in lane) {
+func (q *Queue[K]) want(e *entry[K], w wakeUp) {
+	e.wantedFor |= w.reason
 	switch {
 	case !e.wanted:
-		e.wanted, e.nextLane = true, in
+		e.wanted, e.nextLane = true, w.lane
 		q.meter.add(e)
-	case in > e.nextLane:
+	case w.lane > e.nextLane:
 		if e.group != nil {
 			q.lanes.remove(e)
 		}
-		e.nextLane = in
+		e.nextLane = w.lane
 	}
 }
 
-func (q *Queue[K]) addNow(e *entry[K], in lane) {
+func (q *Queue[K]) addNow(e *entry[K], w wakeUp) {
 	switch {
 	case !q.dropTimers:
-	case in == background && e.hasUrgentDelay():
+	case w.lane == background && e.hasUrgentDelay():
 		// The background may be long, and must not make the key later than it asked for.
 		e.cancelAtSync = true
 	default:
 		q.cancelDelays(e)
 	}
-	q.want(e, in)
+	q.want(e, w)
 }
 
 func (e *entry[K]) hasUrgentDelay() bool {
@@ -113,19 +158,19 @@ func (e *entry[K]) hasUrgentDelay() bool {
 }
 
 // addRoutine is the last step of a spread.
-func (q *Queue[K]) addRoutine(e *entry[K], d time.Duration) {
+func (q *Queue[K]) addRoutine(e *entry[K], d time.Duration, reason record.Wake) {
 	if d > 0 {
-		q.setTimer(e, spreadTimer, q.clock.In(d), background)
+		q.setTimer(e, spreadTimer, q.clock.In(d), wakeUp{background, reason})
 	} else {
-		q.addNow(e, background)
+		q.addNow(e, wakeUp{background, reason})
 	}
 }
 
-func (q *Queue[K]) addLater(e *entry[K], d time.Duration, in lane) {
+func (q *Queue[K]) addLater(e *entry[K], d time.Duration, w wakeUp) {
 	if d > 0 {
-		q.setTimer(e, delayTimer, q.clock.In(d), in)
+		q.setTimer(e, delayTimer, q.clock.In(d), w)
 	} else {
-		q.addNow(e, in)
+		q.addNow(e, w)
 	}
 }
 
@@ -143,7 +188,7 @@ func (q *Queue[K]) cancelDelays(e *entry[K]) bool {
 func (q *Queue[K]) dropAllDelays() {
 	for _, e := range q.entries.All() {
 		if e.timers[openWriteTimer] != nil {
-			e.holds++ // The key stays held, since its cache may still be behind.
+			e.addHold(&pendingWrite[K]{}) // The key stays held, since its cache may still be behind.
 		}
 		for purpose := range timerPurposes {
 			q.dropTimer(e, purpose)
@@ -154,8 +199,8 @@ func (q *Queue[K]) dropAllDelays() {
 }
 
 func (q *Queue[K]) beginSync(e *entry[K]) {
-	e.wanted, e.syncing, e.syncLane = false, true, e.nextLane
-	q.syncs++
+	e.sync = q.record.Begin(keyText(e.key), e.wantedFor, q.clock.Elapsed())
+	e.wanted, e.wantedFor, e.syncLane = false, 0, e.nextLane
 	q.dropTimer(e, spreadTimer)
 	if e.cancelAtSync && q.cancelDelays(e) {
 		e.syncLane = urgent
@@ -164,13 +209,17 @@ func (q *Queue[K]) beginSync(e *entry[K]) {
 		q.budget.beginSync(e.failures)
 	}
 	q.meter.get(e)
+	q.place(e)
 }
 
-func (q *Queue[K]) endSync(e *entry[K]) {
-	e.syncing, e.syncLane = false, background
+// endSync returns a loop that is to be logged, or nil.
+func (q *Queue[K]) endSync(e *entry[K]) *record.Loop {
+	loop := q.record.End(e.sync, q.clock.Elapsed())
+	e.sync, e.syncLane = nil, background
 	q.meter.done(e)
 	q.place(e)
-	if q.syncs--; q.syncs == 0 && q.draining {
+	if q.inState[syncing] == 0 && q.draining {
 		q.drained.Broadcast()
 	}
+	return loop
 }

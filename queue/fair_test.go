@@ -40,5 +40,5 @@ func TestIdleGroupsHoldNoMemory(t *testing.T) {
 		q.AddAfter(testkit.Name(i)+"/b", 0)
 	}
 	require.Len(t, serveAll(q), 100_000)
-	assert.Less(t, testkit.Heap()-before, int64(200<<10))
+	assert.Less(t, testkit.Heap()-before, int64(recordLimit))
 }

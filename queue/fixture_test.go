@@ -20,6 +20,9 @@ import (
 const (
 	window     = 300 * time.Second
 	retryDelay = 3 * time.Second
+
+	// recordLimit is what the record of a queue's latest syncs may take.
+	recordLimit = 1 << 20
 )
 
 func TestMain(m *testing.M) {

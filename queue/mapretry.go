@@ -44,7 +44,7 @@ type mapRetry struct {
 	// versions holds the first version that failed, which says what depended on
 	// the object before, and the last, which says what does now.
 	versions []metav1.Object
-	lane     lane
+	how      relatedWake
 	enqueued sets.Set[cache.ObjectName] // These have been enqueued since the last event.
 	failures int
 	deadline time.Duration
@@ -55,7 +55,7 @@ func newMapRetries[K comparable](handler *relatedHandler[K]) *mapRetries[K] {
 }
 
 // add must be called from inside the gate.
-func (m *mapRetries[K]) add(obj metav1.Object, in lane, enqueued sets.Set[cache.ObjectName], cause error) {
+func (m *mapRetries[K]) add(obj metav1.Object, how relatedWake, enqueued sets.Set[cache.ObjectName], cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	id := objectID{cache.MetaObjectToName(obj), obj.GetUID()}
@@ -68,7 +68,10 @@ func (m *mapRetries[K]) add(obj metav1.Object, in lane, enqueued sets.Set[cache.
 		m.schedule(id, retry)
 	}
 	retry.versions = append(retry.versions[:min(len(retry.versions), 1)], obj)
-	retry.lane, retry.enqueued = max(retry.lane, in), enqueued
+	if how.lane >= retry.how.lane {
+		retry.how = how
+	}
+	retry.enqueued = enqueued
 	retry.deadline = m.handler.enqueuer.clock.In(mapRetryTimeout)
 }
 
@@ -87,7 +90,7 @@ func (m *mapRetries[K]) run(id objectID, retry *mapRetry) {
 		return
 	}
 	retry.versions = slices.DeleteFunc(retry.versions, func(obj metav1.Object) bool {
-		return m.handler.enqueueDependents(obj, retry.lane, retry.enqueued) == nil
+		return m.handler.enqueueDependents(obj, retry.how, retry.enqueued) == nil
 	})
 	if len(retry.versions) == 0 {
 		m.pending.Delete(id)

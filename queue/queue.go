@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
 	"github.com/ctrlsync/ctrlsync/internal/indexheap"
 	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
+	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 	"github.com/ctrlsync/ctrlsync/queue/internal/spread"
 )
 
@@ -23,11 +26,14 @@ import (
 // once, is never with two workers, and runs again if it is added during its
 // sync. It is safe for concurrent use. Shut it down to end its goroutines.
 type Queue[K comparable] struct {
-	limiter      workqueue.TypedRateLimiter[K]
-	dropTimers   bool
-	cacheTimeout time.Duration
-	clock        stopwatch.Clock
-	meter        *meter[K]
+	limiter       workqueue.TypedRateLimiter[K]
+	dropTimers    bool
+	cacheTimeout  time.Duration
+	clock         stopwatch.Clock
+	meter         *meter[K]
+	logger        klog.Logger
+	cacheTimeouts atomic.Uint64
+	waitingLog    sync.Once // waitingLog starts logWaiting.
 
 	stop        chan struct{} // stop is closed at the shutdown.
 	rescheduled chan struct{} // rescheduled is signalled when runTimers must wake earlier than it planned.
@@ -44,7 +50,8 @@ type Queue[K comparable] struct {
 	timersSet uint64                              // timersSet orders the timers that are due at the same time.
 	budget    *retryBudget[K]                     // budget is nil if retries have no limit.
 	windows   map[time.Duration]*spread.Window[K] // windows holds those of Spread, by their length.
-	syncs     int                                 // syncs counts the keys that are with a worker.
+	record    record.Record
+	inState   [keyStates]int // inState counts the keys in each state but idle.
 	paused    bool
 	shutDown  bool
 	draining  bool
@@ -82,6 +89,7 @@ func newQueue[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K)
 		dropTimers:   cfg.DropTimers,
 		cacheTimeout: cmp.Or(cfg.CacheTimeout, defaultCacheTimeout),
 		clock:        stopwatch.New(cfg.Clock),
+		logger:       cfg.logger(),
 		stop:         make(chan struct{}),
 		rescheduled:  make(chan struct{}, 1),
 		timersEnded:  make(chan struct{}),
@@ -105,20 +113,20 @@ func newQueue[K comparable](limiter workqueue.TypedRateLimiter[K], group func(K)
 // Add makes key ready in the urgent lane, moving it there if it waits in the
 // background. During the key's sync, it makes the next sync urgent.
 func (q *Queue[K]) Add(key K) {
-	q.change(key, func(e *entry[K]) { q.addNow(e, urgent) })
+	q.change(key, func(e *entry[K]) { q.addNow(e, wakeUp{urgent, record.ByAdd}) })
 }
 
 // AddAfter makes key ready in the background lane after d, or at once if d is
 // not positive. A key has one pending delay, and the earliest wins. AddAfter
 // never waits for the queue to catch up.
 func (q *Queue[K]) AddAfter(key K, d time.Duration) {
-	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, background) })
+	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, requestIn(background)) })
 }
 
 // AddUrgentAfter is [Queue.AddAfter] into the urgent lane, for a real change that
 // is only delayed, as by a handler that waits for more events to come.
 func (q *Queue[K]) AddUrgentAfter(key K, d time.Duration) {
-	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, urgent) })
+	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, requestIn(urgent)) })
 }
 
 // Spread is [Enqueuer.Spread] for code that has keys and no events. It makes key
@@ -136,7 +144,7 @@ func (q *Queue[K]) Spread(key K, window time.Duration) (delay time.Duration) {
 			}
 			delay = q.windows[window].TimeLeft(key)
 		}
-		q.addRoutine(e, delay)
+		q.addRoutine(e, delay, record.BySpread)
 	})
 	return delay
 }
@@ -144,7 +152,7 @@ func (q *Queue[K]) Spread(key K, window time.Duration) (delay time.Duration) {
 // AddAfterInLane is [Queue.AddAfter], but called during the key's sync it keeps
 // the lane, so a user's change that needs a second look stays urgent.
 func (q *Queue[K]) AddAfterInLane(key K, d time.Duration) {
-	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, e.syncLane) })
+	q.requeue(key, func(e *entry[K]) { q.addLater(e, d, requestIn(e.syncLane)) })
 }
 
 // AddRateLimited makes key ready when the rate limiter says, and then when
@@ -160,7 +168,7 @@ func (q *Queue[K]) AddRateLimitedAfter(key K, atLeast time.Duration) {
 		if q.budget != nil {
 			q.budget.retry(e, d, atLeast)
 		} else {
-			q.addLater(e, d, e.syncLane)
+			q.addLater(e, d, retryIn(e.syncLane))
 		}
 	})
 }
@@ -170,7 +178,7 @@ func (q *Queue[K]) AddRateLimitedAfter(key K, atLeast time.Duration) {
 func (q *Queue[K]) Reschedule(key K, d time.Duration) {
 	q.requeue(key, func(e *entry[K]) {
 		q.cancelDelays(e)
-		q.addLater(e, d, background)
+		q.addLater(e, d, requestIn(background))
 	})
 }
 
@@ -186,25 +194,42 @@ func (q *Queue[K]) Cancel(key K) bool {
 // a shutdown it hands out the keys that were ready, unless the queue is paused,
 // and then reports shutdown.
 func (q *Queue[K]) Get() (key K, shutdown bool) {
+	verbose := q.logger.V(5)
+	if verbose.Enabled() {
+		q.waitingLog.Do(func() { go q.logWaiting(verbose) })
+	}
+	key, began := q.next()
+	if began != nil && verbose.Enabled() {
+		verbose.Info("Syncing a key", "key", keyText(key), "wokenBy", began.WokenBy())
+	}
+	return key, began == nil
+}
+
+// next returns nil after a shutdown.
+func (q *Queue[K]) next() (key K, began *record.Sync) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.paused || q.lanes.len() == 0 {
 		if q.shutDown {
-			return key, true
+			return key, nil
 		}
 		q.available.Wait()
 	}
 	e := q.lanes.pop()
 	q.beginSync(e)
-	return e.key, false
+	return e.key, e.sync
 }
 
 // Done ends the sync of key.
 func (q *Queue[K]) Done(key K) {
+	var loop *record.Loop
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	if e := q.entries.Get(key); e != nil && e.syncing {
-		q.endSync(e)
+	if e := q.entries.Get(key); e != nil && e.syncing() {
+		loop = q.endSync(e)
+	}
+	q.mu.Unlock()
+	if loop != nil {
+		q.logLoop(loop)
 	}
 }
 
@@ -223,18 +248,6 @@ func (q *Queue[K]) forget(key K, bySync bool) {
 	if e := q.entries.Get(key); e != nil {
 		q.budget.endRun(e, bySync)
 	}
-}
-
-// NoteResult tells the queue how the running sync of key ended. update.Policy calls it
-// for you. While a key is failing, an [Enqueuer] keeps its status writes from undoing
-// its backoff; see [Options.StatusPace].
-func (q *Queue[K]) NoteResult(key K, kind, message string, failing bool) {
-	q.change(key, func(e *entry[K]) {
-		q.dropTimer(e, failureTimer)
-		if failing {
-			q.setTimer(e, failureTimer, q.clock.In(failureMemory), background)
-		}
-	})
 }
 
 // NumRequeues returns the rate limiter's count of retries for key.
@@ -285,7 +298,7 @@ func (q *Queue[K]) close(drain bool) {
 	q.draining = drain
 	q.available.Broadcast()
 	q.drained.Broadcast()
-	for q.draining && q.syncs > 0 {
+	for q.draining && q.inState[syncing] > 0 {
 		q.drained.Wait()
 	}
 	q.mu.Unlock()

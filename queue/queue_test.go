@@ -240,6 +240,6 @@ func TestFinishedKeysHoldNoMemory(t *testing.T) {
 				q.Forget(key)
 			}
 		}
-		assert.Less(t, testkit.Heap()-before, int64(200<<10))
+		assert.Less(t, testkit.Heap()-before, int64(recordLimit))
 	})
 }

@@ -1,11 +1,14 @@
 package queue
 
 import (
+	"sync"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/queue/internal/change"
+	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 )
 
 // RelatedOptions configures [Enqueuer.Related].
@@ -53,13 +56,29 @@ type relatedHandler[K comparable] struct {
 	retries  *mapRetries[K]
 }
 
+// relatedWake is how one event wakes the keys that depend on its object.
+type relatedWake struct {
+	wakeUp
+	cause func() Cause // cause is set in the urgent lane.
+}
+
+func spreadFor(reason record.Wake) relatedWake {
+	return relatedWake{wakeUp: wakeUp{background, reason}}
+}
+
+// wakeNowFor compares the objects once at most, and only if a key is woken.
+func wakeNowFor(old, updated metav1.Object) relatedWake {
+	return relatedWake{wakeUp{lane: urgent}, sync.OnceValue(func() Cause { return CauseOf(old, updated) })}
+}
+
 func (r *relatedHandler[K]) OnAdd(obj any, isInInitialList bool) {
-	in := urgent
-	if isInInitialList {
-		in = background
-	}
-	if added, ok := r.enqueuer.metadata(obj); ok {
-		r.handle(in, added)
+	added, ok := r.enqueuer.metadata(obj)
+	switch {
+	case !ok:
+	case isInInitialList:
+		r.handle(spreadFor(record.ByInitialList), added)
+	default:
+		r.handle(wakeNowFor(nil, added), added)
 	}
 }
 
@@ -71,54 +90,57 @@ func (r *relatedHandler[K]) OnUpdate(oldObj, newObj any) {
 	old, ok := r.enqueuer.metadata(oldObj)
 	switch {
 	case !ok:
-		r.handle(urgent, updated)
+		r.handle(wakeNowFor(nil, nil), updated)
 	case change.IsReplay(old, updated):
 		// After a restore from backup, a version that was used before can have new content.
 		if change.HasNewContent(old, updated) {
-			r.handle(background, old, updated)
+			r.handle(spreadFor(record.ByResync), old, updated)
 		} else if r.opts.Resync {
-			r.handle(background, updated)
+			r.handle(spreadFor(record.ByResync), updated)
 		}
 	case r.opts.Changed == nil, change.ReplacedOrDeleted(old, updated), change.LostStatus(old, updated), r.opts.Changed(old, updated):
-		r.handle(urgent, old, updated)
+		r.handle(wakeNowFor(old, updated), old, updated)
 	}
 }
 
 func (r *relatedHandler[K]) OnDelete(obj any) {
-	if deleted, ok := lastKnownState(obj); ok {
-		r.handle(urgent, deleted)
-	} else if name, ok := r.enqueuer.deletedName(obj); ok {
-		r.handle(urgent, &metav1.PartialObjectMetadata{
-			ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name},
-		})
+	deleted, ok := lastKnownState(obj)
+	if !ok {
+		name, ok := r.enqueuer.deletedName(obj)
+		if !ok {
+			return
+		}
+		deleted = &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
 	}
+	r.handle(wakeNowFor(deleted, nil), deleted)
 }
 
 // handle enqueues what depends on the versions of one object in one event.
-func (r *relatedHandler[K]) handle(in lane, versions ...metav1.Object) {
+func (r *relatedHandler[K]) handle(how relatedWake, versions ...metav1.Object) {
 	r.retries.gate.enterHandler()
 	defer r.retries.gate.leaveHandler()
 	enqueued := sets.Set[cache.ObjectName]{}
 	for _, obj := range versions {
-		if err := r.enqueueDependents(obj, in, enqueued); err != nil {
-			r.retries.add(obj, in, enqueued, err)
+		if err := r.enqueueDependents(obj, how, enqueued); err != nil {
+			r.retries.add(obj, how, enqueued, err)
 		}
 	}
 }
 
 // enqueueDependents passes over the names in enqueued, and adds the others to
 // it: a second Add could land during the first one's sync and cause another.
-func (r *relatedHandler[K]) enqueueDependents(obj metav1.Object, in lane, enqueued sets.Set[cache.ObjectName]) error {
+func (r *relatedHandler[K]) enqueueDependents(obj metav1.Object, how relatedWake, enqueued sets.Set[cache.ObjectName]) error {
 	names, err := r.to(obj)
 	for _, name := range names {
 		if enqueued.Has(name) {
 			continue
 		}
 		enqueued.Insert(name)
-		if key := r.enqueuer.key(name); in == urgent {
+		if key := r.enqueuer.key(name); how.lane == urgent {
+			r.enqueuer.queue.noteCause(key, how.cause)
 			r.wake(key)
 		} else {
-			r.enqueuer.Spread(key)
+			r.enqueuer.spread(key, how.reason)
 		}
 	}
 	return err

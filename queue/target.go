@@ -6,6 +6,7 @@ import (
 
 	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
+	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 )
 
 // target is the queue that an Enqueuer feeds. A *Queue is one itself, and
@@ -14,8 +15,10 @@ type target[K comparable] interface {
 	Add(K)
 	ShuttingDown() bool
 
+	// noteCause calls cause only if the queue keeps a record.
+	noteCause(key K, cause func() Cause)
 	// addSpread asks for routine work after d.
-	addSpread(key K, d time.Duration)
+	addSpread(key K, d time.Duration, reason record.Wake)
 	// addPaced is Add after d. It has a timer of its own: AddAfter would put the key in
 	// the background, and merge with the user's delay, so that either could swallow or
 	// cancel the other. The earliest call wins, since one sync sees all earlier events.
@@ -39,17 +42,19 @@ func targetOf[K comparable](q Adder[K], c stopwatch.Clock) target[K] {
 	}
 }
 
-func (q *Queue[K]) addSpread(key K, d time.Duration) {
-	q.change(key, func(e *entry[K]) { q.addRoutine(e, d) })
+func (q *Queue[K]) noteCause(key K, cause func() Cause) { q.NoteCause(key, cause()) }
+
+func (q *Queue[K]) addSpread(key K, d time.Duration, reason record.Wake) {
+	q.change(key, func(e *entry[K]) { q.addRoutine(e, d, reason) })
 }
 
 func (q *Queue[K]) addPaced(key K, d time.Duration) {
 	q.change(key, func(e *entry[K]) {
 		if d > 0 {
-			q.setTimer(e, paceTimer, q.clock.In(d), urgent)
+			q.setTimer(e, paceTimer, q.clock.In(d), wakeUp{urgent, record.ByPace})
 		} else {
 			q.dropTimer(e, paceTimer)
-			q.addNow(e, urgent)
+			q.addNow(e, wakeUp{urgent, record.ByAdd})
 		}
 	})
 }
@@ -74,7 +79,9 @@ type foreignQueue[K comparable] struct {
 	spreads, paces keyTimers[K]
 }
 
-func (f *foreignQueue[K]) addSpread(key K, d time.Duration) {
+func (*foreignQueue[K]) noteCause(K, func() Cause) {}
+
+func (f *foreignQueue[K]) addSpread(key K, d time.Duration, _ record.Wake) {
 	// A workqueue keeps only the earliest delay of a key, so there a spread would
 	// replace a later delay of the user's.
 	if _, isWorkqueue := f.Adder.(interface{ Done(K) }); isWorkqueue {

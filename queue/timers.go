@@ -32,28 +32,38 @@ type timer[K comparable] struct {
 	due     time.Duration
 	order   uint64
 	purpose timerPurpose
-	lane    lane
+	wakeUp
 }
 
 func (t *timer[K]) Before(other *timer[K]) bool {
 	return t.due < other.due || t.due == other.due && t.order < other.order
 }
 
+// nextTimer returns the first of the timers that lead to a sync, or nil.
+func (e *entry[K]) nextTimer() (next *timer[K]) {
+	for _, t := range e.timers {
+		if t != nil && t.reason != 0 && (next == nil || t.Before(next)) {
+			next = t
+		}
+	}
+	return next
+}
+
 // setTimer needs q.mu. If the key has such a timer already, the earlier time
 // and the higher lane win.
-func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration, in lane) {
+func (q *Queue[K]) setTimer(e *entry[K], purpose timerPurpose, due time.Duration, w wakeUp) {
 	q.timersSet++
 	t := e.timers[purpose]
 	switch {
 	case t == nil:
-		t = &timer[K]{entry: e, purpose: purpose, due: due, order: q.timersSet}
+		t = &timer[K]{entry: e, purpose: purpose, due: due, order: q.timersSet, wakeUp: w}
 		e.timers[purpose] = t
 		q.timers.Push(t)
 	case due < t.due:
-		t.due, t.order = due, q.timersSet
+		t.due, t.order, t.reason = due, q.timersSet, w.reason
 		q.timers.Fix(t)
 	}
-	t.lane = max(t.lane, in)
+	t.lane = max(t.lane, w.lane)
 	if t == q.timers.First() {
 		q.wakeTimers()
 	}
@@ -119,9 +129,9 @@ func (q *Queue[K]) fire(t *timer[K]) {
 	q.dropTimer(e, t.purpose)
 	switch t.purpose {
 	case delayTimer:
-		q.want(e, t.lane)
+		q.want(e, t.wakeUp)
 	case spreadTimer, paceTimer:
-		q.addNow(e, t.lane)
+		q.addNow(e, t.wakeUp)
 	case retryTimer:
 		q.budget.backoffEnded(e.failures)
 	case openWriteTimer, failureTimer, recoveryTimer, timerPurposes:

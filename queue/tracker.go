@@ -1,9 +1,12 @@
 package queue
 
 import (
+	"cmp"
 	"container/list"
+	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +20,7 @@ import (
 	"github.com/ctrlsync/ctrlsync/internal/stalewatch"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 	"github.com/ctrlsync/ctrlsync/queue/internal/change"
+	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 	"github.com/ctrlsync/ctrlsync/queue/internal/seen"
 )
 
@@ -35,6 +39,7 @@ const (
 type pendingWrite[K comparable] struct {
 	seen.Write
 	indexheap.Position
+	tracker         *cacheTracker[K] // tracker is nil for the hold that a shutdown leaves.
 	held            *entry[K]
 	inName          *list.Element
 	since, deadline time.Duration
@@ -104,22 +109,22 @@ func (t *cacheTracker[K]) OnDelete(obj any)      { t.onEvent(obj, true) }
 // await holds key until the cache shows a write of obj.
 func (t *cacheTracker[K]) await(key K, obj metav1.Object, write seen.Write, brief bool) {
 	// These take the informer's lock, which must not be waited for under mu.
-	if write.Version == seen.NoVersion || t.informer.IsStopped() {
-		return
-	}
-	received := seen.ParseVersion(t.informer.LastSyncResourceVersion())
-
+	stopped, received := t.informer.IsStopped(), seen.ParseVersion(t.informer.LastSyncResourceVersion())
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.queue.noteWrite(key, record.ObjectOf(obj, t.kind.Name), write.Deletes())
+	if write.Version == seen.NoVersion || stopped {
+		return
+	}
 	t.progress.NoteReceived(received)
-	w := &pendingWrite[K]{Write: write, brief: t.reportWrongKind(key, obj) || brief}
+	w := &pendingWrite[K]{Write: write, tracker: t, brief: t.reportWrongKind(key, obj) || brief}
 	if t.shows(w, t.progress.Passed(t.store)) {
 		return
 	}
 	t.writes++
 	w.since, w.order = t.queue.clock.Elapsed(), t.writes
 	w.deadline = stopwatch.Later(w.since, t.queue.longestHold(w.brief))
-	if w.held = t.queue.hold(key); w.held == nil {
+	if !t.queue.hold(key, w) {
 		return
 	}
 	t.add(w)
@@ -137,7 +142,7 @@ func (t *cacheTracker[K]) reportWrongKind(key K, obj metav1.Object) (wrong bool)
 	kind := change.KindOf(obj)
 	if !t.wrongKinds.Has(kind) {
 		t.wrongKinds.Insert(kind)
-		klog.Background().Error(nil, "A write was reported to the Writes of another kind, so its key cannot wait for it; call Track for each kind",
+		t.queue.logger.Error(nil, "A write was reported to the Writes of another kind, so its key cannot wait for it; call Track for each kind",
 			"key", key, "object", klog.KObj(obj), "writtenKind", kind, "trackedKind", t.kind.Name)
 	}
 	return true
@@ -223,7 +228,7 @@ func (t *cacheTracker[K]) release(w *pendingWrite[K]) {
 	if writes.Remove(w.inName); writes.Len() == 0 {
 		t.byName.Delete(w.Name)
 	}
-	t.queue.release(w.held)
+	t.queue.release(w)
 }
 
 func (t *cacheTracker[K]) releaseAllShown() {
@@ -284,6 +289,7 @@ func (t *cacheTracker[K]) expire(now time.Duration, logged sets.Set[K]) (next ti
 		if key := w.held.key; !w.brief && !logged.Has(key) {
 			logged.Insert(key)
 			t.logTimeout(w)
+			t.queue.cacheTimeouts.Add(1)
 		}
 		t.release(w)
 	}
@@ -292,7 +298,19 @@ func (t *cacheTracker[K]) expire(now time.Duration, logged sets.Set[K]) (next ti
 }
 
 func (t *cacheTracker[K]) logTimeout(w *pendingWrite[K]) {
-	klog.Background().Error(nil, "A cache has not shown a write in time, so its key runs anyway; either the watch is down or it leaves the object out",
+	t.queue.logger.Error(nil, "A cache has not shown a write in time, so its key runs anyway; either the watch is down or it leaves the object out",
 		"key", w.held.key, "object", w.Name, "deleted", w.Deletes(), "writtenVersion", string(w.Version),
 		"cachedVersion", string(seen.VersionOf(t.cached(w.Name))), "cacheHasPassed", string(t.progress.Passed(t.store)), "timeout", t.queue.cacheTimeout)
+}
+
+// describe says what the cache must show for w to end.
+func (t *cacheTracker[K]) describe(w *pendingWrite[K]) string {
+	received := t.informer.LastSyncResourceVersion()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	cacheName := strings.TrimSpace(t.kind.Name + " cache")
+	if w.Deletes() {
+		return fmt.Sprintf("the %s shows the deletion of %s (it has reached version %s)", cacheName, w.Name, cmp.Or(received, "none"))
+	}
+	return fmt.Sprintf("the %s shows %s at version %s (it has reached %s)", cacheName, w.Name, w.Version, cmp.Or(received, "none"))
 }

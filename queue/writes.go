@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
@@ -109,7 +110,7 @@ func (w *Writes[K]) failed(key K, err error) {
 	q := w.queue
 	q.change(key, func(e *entry[K]) {
 		q.dropTimer(e, openWriteTimer)
-		q.setTimer(e, openWriteTimer, q.clock.In(q.longestHold(true)), background)
+		q.setTimer(e, openWriteTimer, q.clock.In(q.longestHold(true)), wakeUp{})
 	})
 }
 
@@ -130,19 +131,22 @@ func (q *Queue[K]) longestHold(brief bool) time.Duration {
 	return q.cacheTimeout
 }
 
-// hold keeps key from being handed out until release is called with the result.
-// That is nil if the queue is shut down.
-func (q *Queue[K]) hold(key K) (held *entry[K]) {
-	q.change(key, func(e *entry[K]) {
-		e.holds++
-		held = e
-	})
-	return held
+// hold keeps key from being handed out until release is called, unless the queue is shut down.
+func (q *Queue[K]) hold(key K, w *pendingWrite[K]) (accepted bool) {
+	return q.change(key, func(e *entry[K]) { e.addHold(w) })
 }
 
-func (q *Queue[K]) release(held *entry[K]) {
+func (e *entry[K]) addHold(w *pendingWrite[K]) {
+	if e.holds == nil {
+		e.holds = sets.Set[*pendingWrite[K]]{}
+	}
+	e.holds.Insert(w)
+	w.held = e
+}
+
+func (q *Queue[K]) release(w *pendingWrite[K]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	held.holds--
-	q.place(held)
+	w.held.holds.Delete(w)
+	q.place(w.held)
 }

@@ -2,14 +2,66 @@ package queue
 
 import (
 	"container/list"
+	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+	"k8s.io/client-go/util/workqueue"
 
+	"github.com/ctrlsync/ctrlsync/internal/backoff"
 	"github.com/ctrlsync/ctrlsync/internal/indexheap"
+	"github.com/ctrlsync/ctrlsync/internal/shrinkmap"
 	"github.com/ctrlsync/ctrlsync/internal/stopwatch"
 )
+
+// Backoff returns a rate limiter that delays a key's first retry by base and
+// doubles that with each further one, up to limit. Each delay is up to a
+// quarter longer, at random, or up to a fifth shorter where that would pass
+// limit, so keys that fail together drift apart.
+//
+// Unlike client-go's default it has no bucket that all keys share, so no key
+// waits for the failures of others. [Config.RetryRate] is then what bounds the
+// load on the API server in an outage.
+//
+// Backoff panics unless 0 < base <= limit.
+func Backoff[K comparable](base, limit time.Duration) workqueue.TypedRateLimiter[K] {
+	if base <= 0 {
+		panic(fmt.Sprintf("queue: Backoff: base is %v; use a positive duration", base))
+	}
+	if limit < base {
+		panic(fmt.Sprintf("queue: Backoff: limit is %v; use at least base (%v)", limit, base))
+	}
+	return &backoffLimiter[K]{base: base, limit: limit}
+}
+
+type backoffLimiter[K comparable] struct {
+	base, limit time.Duration
+
+	mu       sync.Mutex
+	failures shrinkmap.Map[K, int]
+}
+
+func (b *backoffLimiter[K]) When(key K) time.Duration {
+	b.mu.Lock()
+	failures := b.failures.Get(key)
+	b.failures.Set(key, failures+1)
+	b.mu.Unlock()
+	return backoff.Jittered(b.base, failures, b.limit)
+}
+
+func (b *backoffLimiter[K]) NumRequeues(key K) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.failures.Get(key)
+}
+
+func (b *backoffLimiter[K]) Forget(key K) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.failures.Delete(key)
+}
 
 const (
 	burstSeconds      = 10 // The budget starts with this many seconds' worth of tokens.
@@ -70,17 +122,17 @@ func newRetryBudget[K comparable](q *Queue[K], perSecond float64, maySkipBackoff
 	return &retryBudget[K]{queue: q, bucket: rate.NewLimiter(rate.Limit(perSecond), burst), maySkipBackoffs: maySkipBackoffs}
 }
 
-// retry schedules a retry after backoff, which a recovery may shorten to atLeast.
-func (b *retryBudget[K]) retry(e *entry[K], backoff, atLeast time.Duration) {
+// retry schedules a retry after delay, which a recovery may shorten to atLeast.
+func (b *retryBudget[K]) retry(e *entry[K], delay, atLeast time.Duration) {
 	run := e.failures
 	if run == nil {
 		b.runsBegun++
 		e.failures = &failureRun[K]{entry: e, order: b.runsBegun}
-		b.queue.addLater(e, backoff, e.syncLane)
+		b.queue.addLater(e, delay, retryIn(e.syncLane))
 		return
 	}
 	switch {
-	case e.syncing:
+	case e.syncing():
 		// This attempt supersedes a retry that an earlier one asked for.
 		b.withdraw(run)
 	case run.isPending():
@@ -88,7 +140,7 @@ func (b *retryBudget[K]) retry(e *entry[K], backoff, atLeast time.Duration) {
 		return
 	}
 	run.lane, run.notBefore = e.syncLane, b.queue.clock.In(atLeast)
-	b.queue.setTimer(e, retryTimer, b.queue.clock.In(backoff), run.lane)
+	b.queue.setTimer(e, retryTimer, b.queue.clock.In(delay), retryIn(run.lane))
 	if b.maySkipBackoffs && !run.skippedBackoff {
 		run.inSkippable = b.skippable.PushBack(run)
 	}
@@ -133,7 +185,7 @@ func (b *retryBudget[K]) releaseNextDue() {
 func (b *retryBudget[K]) release(run *failureRun[K]) {
 	b.withdraw(run)
 	run.wantedOnToken = true
-	b.queue.want(run.entry, run.lane)
+	b.queue.want(run.entry, retryIn(run.lane))
 	b.queue.place(run.entry)
 }
 
@@ -172,15 +224,15 @@ func (b *retryBudget[K]) endRun(e *entry[K], bySync bool) {
 		return
 	}
 	if t := e.timers[retryTimer]; t != nil {
-		b.queue.setTimer(e, delayTimer, t.due, t.lane)
+		b.queue.setTimer(e, delayTimer, t.due, t.wakeUp)
 	} else if run.inDue != nil {
-		b.queue.want(e, run.lane)
+		b.queue.want(e, retryIn(run.lane))
 	}
 	b.withdraw(run)
 	e.failures = nil
 	b.queue.place(e)
-	if bySync && e.syncing && run.runningOnToken && e.timers[recoveryTimer] == nil {
-		b.queue.setTimer(e, recoveryTimer, b.queue.clock.In(recoveryPause), background)
+	if bySync && e.syncing() && run.runningOnToken && e.timers[recoveryTimer] == nil {
+		b.queue.setTimer(e, recoveryTimer, b.queue.clock.In(recoveryPause), wakeUp{})
 		b.spreadRecovery()
 	}
 }
@@ -208,7 +260,7 @@ func (b *retryBudget[K]) skipBackoff(run *failureRun[K]) {
 		return
 	}
 	run.hasToken = true
-	b.queue.setTimer(run.entry, retryTimer, run.notBefore, run.lane)
+	b.queue.setTimer(run.entry, retryTimer, run.notBefore, retryIn(run.lane))
 }
 
 // leave takes an element out of l, if it is set, and unsets it.

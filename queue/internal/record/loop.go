@@ -1,0 +1,230 @@
+package record
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	rewritesPerMinute   = 30
+	emptySyncsPerMinute = 60
+
+	// A loop that a pace has slowed never reaches those counts. It is logged once it has
+	// waited pacedWaits times over pacedFor, with no gap longer than pacedGap.
+	pacedFor   = 5 * time.Minute
+	pacedWaits = 5
+	pacedGap   = 10 * time.Minute
+
+	repeatLineAfter = time.Hour
+	linesPerMinute  = 10
+
+	writtenPerKey = 64
+)
+
+// Loop is a key that keeps itself busy.
+type Loop struct {
+	Key, Object string
+	// Fields are those that the key's syncs keep rewriting, and that keep waking it.
+	// There are none if its writes change nothing.
+	Fields []string
+	// Rival is another manager who writes those fields, if one is known.
+	Rival string
+	// WokenBy says what woke the latest sync.
+	WokenBy string
+}
+
+// loopDetector watches the syncs of one key.
+//
+// A busy key is not a looping one. During a rollout a healthy controller writes its status
+// many times a minute, and each of those writes wakes it. So a sync counts only if it
+// rewrote an object whose change woke it, and no news from elsewhere explains that.
+type loopDetector struct {
+	written      []writtenObject
+	emptySyncs   minuteCount
+	loopingUntil time.Duration
+	quietUntil   time.Duration // No line is logged before quietUntil.
+}
+
+// writtenObject is an object that the key's syncs write.
+type writtenObject struct {
+	id                       uint64
+	version, previousVersion string        // These are from its last two writes that changed it.
+	changedAt                time.Duration // changedAt is the beginning of the sync that last did.
+	fields                   []string      // fields are those that such a write changed.
+	manager, rival           string
+
+	rewrites              minuteCount
+	paced                 int
+	firstPaced, lastPaced time.Duration
+}
+
+func (d *loopDetector) find(id uint64) *writtenObject {
+	if i := slices.IndexFunc(d.written, func(w writtenObject) bool { return w.id == id }); i >= 0 {
+		return &d.written[i]
+	}
+	return nil
+}
+
+// noteWrite reports whether the write may have changed its object. It did not if the
+// reply has a version that the key had met before the sync began.
+func (d *loopDetector) noteWrite(s *Sync, obj Object) (changed bool) {
+	w := d.find(obj.id)
+	if w == nil {
+		if len(d.written) == writtenPerKey {
+			stalest := slices.MinFunc(d.written, func(a, b writtenObject) int { return cmp.Compare(a.changedAt, b.changedAt) })
+			d.written = slices.DeleteFunc(d.written, func(w writtenObject) bool { return w.id == stalest.id })
+		}
+		d.written = append(d.written, writtenObject{id: obj.id})
+		w = &d.written[len(d.written)-1]
+	}
+	wokeIt := slices.ContainsFunc(s.events.list, func(e Event) bool { return e.id == obj.id && e.version == obj.version })
+	if obj.version != "" && (obj.version == w.version || wokeIt) {
+		w.version = obj.version
+		return false
+	}
+	w.version, w.previousVersion, w.changedAt = obj.version, w.version, s.began
+	s.rewrote = append(s.rewrote, obj.id)
+	return true
+}
+
+// noteEvent reports whether e shows one of the key's own writes.
+func (d *loopDetector) noteEvent(e Event) (own bool) {
+	w := d.find(e.id)
+	if w == nil || e.version == "" || e.version != w.version && e.version != w.previousVersion {
+		return false
+	}
+	if fields := e.writableFields(); len(fields) > 0 {
+		w.fields, w.manager = fields, e.manager
+		return true
+	}
+	return e.action == Created
+}
+
+// writableFields leaves out the status of a related object. That is another controller's,
+// though on a lagging cache a write that changed nothing comes back with its version.
+func (e Event) writableFields() []string {
+	if e.Primary {
+		return e.fields
+	}
+	return slices.DeleteFunc(slices.Clone(e.fields), func(path string) bool {
+		return path == "status" || strings.HasPrefix(path, "status.") || path == InvisibleChange
+	})
+}
+
+// InvisibleChange is the path that stands for an update in which the cache shows no change.
+const InvisibleChange = "metadata.resourceVersion"
+
+// loopFields returns the fields of e that the key's own syncs write.
+func (d *loopDetector) loopFields(e Event) (fields []string) {
+	if w := d.find(e.id); w != nil {
+		for _, path := range e.fields {
+			if slices.Contains(w.fields, path) {
+				fields = append(fields, path)
+			}
+		}
+	}
+	return fields
+}
+
+func (d *loopDetector) noteSync(s *Sync, lines *lineLimit) *Loop {
+	loop := d.rewriteLoop(s)
+	if loop == nil {
+		loop = d.emptyLoop(s)
+	}
+	s.rewrote = nil
+	if loop == nil {
+		return nil
+	}
+	d.loopingUntil = s.ended + time.Minute
+	if s.wake&ByPace != 0 {
+		d.loopingUntil = s.ended + pacedGap
+	}
+	if s.ended < d.quietUntil || !lines.allow(s.ended) {
+		return nil
+	}
+	d.quietUntil = s.ended + repeatLineAfter
+	loop.Key, loop.WokenBy = s.key, s.WokenBy()
+	return loop
+}
+
+func (d *loopDetector) rewriteLoop(s *Sync) (loop *Loop) {
+	if s.events.more || slices.ContainsFunc(s.events.list, func(e Event) bool { return d.isNews(s, e) }) {
+		return nil
+	}
+	for i, e := range s.events.list {
+		fields, w := d.loopFields(e), d.find(e.id)
+		if len(fields) == 0 {
+			continue
+		}
+		if !e.own && e.manager != "" && e.manager != w.manager {
+			w.rival = e.manager
+		}
+		countedLater := slices.ContainsFunc(s.events.list[i+1:], func(later Event) bool { return later.id == e.id && len(d.loopFields(later)) > 0 })
+		if !countedLater && slices.Contains(s.rewrote, e.id) && w.countRewrite(s) && loop == nil {
+			loop = &Loop{Object: e.Object.String(), Fields: fields, Rival: w.rival}
+		}
+	}
+	return loop
+}
+
+// isNews reports whether e is a change that the key did not bring about. The status with
+// which a child answers being rewritten is no news.
+func (d *loopDetector) isNews(s *Sync, e Event) bool {
+	if e.own || len(d.loopFields(e)) > 0 {
+		return false
+	}
+	return e.action != Updated || len(e.writableFields()) > 0 ||
+		!slices.ContainsFunc(s.events.list, func(other Event) bool { return other.id == e.id && len(d.loopFields(other)) > 0 })
+}
+
+// countRewrite reports whether the object has now been rewritten often enough for a loop.
+func (w *writtenObject) countRewrite(s *Sync) bool {
+	if s.ended-w.lastPaced > pacedGap {
+		w.paced = 0
+	}
+	if s.wake&ByPace != 0 {
+		if w.paced == 0 {
+			w.firstPaced = s.ended
+		}
+		w.paced, w.lastPaced = w.paced+1, s.ended
+	}
+	return w.rewrites.add(s.ended) >= rewritesPerMinute || w.paced >= pacedWaits && s.ended-w.firstPaced >= pacedFor
+}
+
+// emptyLoop passes over the syncs that events woke: a write that changes nothing causes
+// no event, so those have another reason.
+func (d *loopDetector) emptyLoop(s *Sync) *Loop {
+	if len(s.writes) == 0 || s.changedAnything || s.wake&ByEvent != 0 || d.emptySyncs.add(s.ended) <= emptySyncsPerMinute {
+		return nil
+	}
+	return &Loop{Object: s.writes[0].String()}
+}
+
+// minuteCount counts from one again a minute after it began.
+type minuteCount struct {
+	began time.Duration
+	n     int
+}
+
+func (c *minuteCount) add(now time.Duration) int {
+	if c.n == 0 || now-c.began > time.Minute {
+		c.began, c.n = now, 0
+	}
+	c.n++
+	return c.n
+}
+
+// lineLimit allows linesPerMinute in any minute. A token bucket would allow twice that.
+type lineLimit struct {
+	free [linesPerMinute]time.Duration // Each is when one line may next be written.
+}
+
+func (l *lineLimit) allow(now time.Duration) bool {
+	i := slices.IndexFunc(l.free[:], func(free time.Duration) bool { return free <= now })
+	if i >= 0 {
+		l.free[i] = now + time.Minute
+	}
+	return i >= 0
+}

@@ -1,0 +1,232 @@
+package queue_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+
+	"github.com/ctrlsync/ctrlsync/fakeserver"
+	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
+	"github.com/ctrlsync/ctrlsync/queue"
+)
+
+// watched is a controller for the Deployment shop/web, which owns a ReplicaSet, a Secret
+// and a Lease of that name. Every watch lags, and every write is tracked.
+type watched struct {
+	*fake.Clientset
+	ctx    context.Context
+	queue  *queue.Queue[string]
+	log    testkit.Log
+	writes map[string]*queue.Writes[string]
+	stores map[string]cache.Store
+}
+
+func startWatched(t *testing.T, client *fake.Clientset, lag time.Duration, sync func(*watched)) *watched {
+	w := &watched{Clientset: client, ctx: t.Context(), log: testkit.NewLog(0), writes: map[string]*queue.Writes[string]{}, stores: map[string]cache.Store{}}
+	server, factory := fakeserver.Serve(t, w.Clientset), informers.NewSharedInformerFactory(w.Clientset, 30*time.Second)
+	t.Cleanup(factory.Shutdown)
+	w.queue = newQueue(t, queue.Config{Logger: w.log.Logger})
+	e := newEnqueuer(t, w.queue, queue.Options{})
+
+	name := metav1.ObjectMeta{Name: "web"}
+	testkit.Must(w.AppsV1().Deployments("shop").Create(w.ctx, &appsv1.Deployment{ObjectMeta: name}, metav1.CreateOptions{}))
+	testkit.Must(w.AppsV1().ReplicaSets("shop").Create(w.ctx, &appsv1.ReplicaSet{ObjectMeta: name}, metav1.CreateOptions{}))
+	testkit.Must(w.CoreV1().Secrets("shop").Create(w.ctx, &corev1.Secret{ObjectMeta: name, Type: "a"}, metav1.CreateOptions{FieldManager: "user"}))
+	testkit.Must(w.CoordinationV1().Leases("shop").Create(w.ctx, &coordinationv1.Lease{ObjectMeta: name}, metav1.CreateOptions{}))
+	for resource, inf := range map[string]cache.SharedIndexInformer{
+		"deployments": factory.Apps().V1().Deployments().Informer(), "replicasets": factory.Apps().V1().ReplicaSets().Informer(),
+		"secrets": factory.Core().V1().Secrets().Informer(), "leases": factory.Coordination().V1().Leases().Informer(),
+	} {
+		server.Lag(resource, lag)
+		w.writes[resource], w.stores[resource] = testkit.Must(w.queue.Track(inf)), inf.GetStore()
+		if resource == "deployments" {
+			testkit.Must(inf.AddEventHandler(e))
+		} else {
+			testkit.Must(inf.AddEventHandler(e.Related(itself, queue.RelatedOptions{})))
+		}
+	}
+	factory.Start(w.ctx.Done())
+	factory.WaitForCacheSync(w.ctx.Done())
+	go func() {
+		for key, stop := w.queue.Get(); !stop; key, stop = w.queue.Get() {
+			sync(w)
+			w.queue.Done(key)
+		}
+	}()
+	return w
+}
+
+// patch applies a merge patch as manager. One that begins with the status goes there.
+func (w *watched) patch(manager, resource, format string, args ...any) metav1.Object {
+	patch, opts := fmt.Appendf(nil, format, args...), metav1.PatchOptions{FieldManager: manager}
+	var subresource []string
+	if strings.HasPrefix(format, `{"status"`) {
+		subresource = []string{"status"}
+	}
+	switch resource {
+	case "deployments":
+		return testkit.Must(w.AppsV1().Deployments("shop").Patch(w.ctx, "web", types.MergePatchType, patch, opts, subresource...))
+	case "replicasets":
+		return testkit.Must(w.AppsV1().ReplicaSets("shop").Patch(w.ctx, "web", types.MergePatchType, patch, opts, subresource...))
+	case "secrets":
+		return testkit.Must(w.CoreV1().Secrets("shop").Patch(w.ctx, "web", types.MergePatchType, patch, opts))
+	}
+	return testkit.Must(w.CoordinationV1().Leases("shop").Patch(w.ctx, "web", types.MergePatchType, patch, opts))
+}
+
+func (w *watched) write(resource, format string, args ...any) {
+	w.writes[resource].Wrote(web, w.patch("ours", resource, format, args...), nil)
+}
+
+func (w *watched) cached(resource string) metav1.Object {
+	obj, _, _ := w.stores[resource].GetByKey(web)
+	return obj.(metav1.Object)
+}
+
+// sleep ends early when the test does, so that no worker is left behind.
+func (w *watched) sleep(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-w.ctx.Done():
+	}
+}
+
+func stampsItsStatus(took time.Duration) func(*watched) {
+	return func(w *watched) {
+		w.write("deployments", `{"status":{"conditions":[{"type":"Checked","lastUpdateTime":%q}]}}`, time.Now().Format(time.RFC3339))
+		w.sleep(took)
+	}
+}
+
+func TestEachLoopIsLoggedOnceWithItsField(t *testing.T) {
+	tests := []struct {
+		name   string
+		sync   func(*watched)
+		others func(*watched) // others is called twice a second.
+		length time.Duration
+		want   string
+	}{
+		{name: "a status that stamps itself", sync: stampsItsStatus(1200 * time.Millisecond), length: 15 * time.Minute,
+			want: `key="shop/web" object="Deployment shop/web" fields="status.conditions[].lastUpdateTime"`},
+		{name: "one so slow that only the pace shows it", sync: stampsItsStatus(3 * time.Second), length: 15 * time.Minute,
+			want: `key="shop/web" object="Deployment shop/web" fields="status.conditions[].lastUpdateTime"`},
+		{name: "a child that gets something new each time", sync: func(w *watched) {
+			w.write("secrets", `{"data":{"token":"aHVudGVy%04d"}}`, time.Now().UnixMilli()/100%10_000)
+		}, length: 2 * time.Minute, want: `key="shop/web" object="Secret shop/web" fields="data.token"`},
+		{name: "such a child whose own controller answers", sync: func(w *watched) {
+			w.write("replicasets", `{"spec":{"template":{"metadata":{"annotations":{"at":"%v"}}}}}`, time.Now())
+			w.patch("kubernetes", "replicasets", `{"status":{"observedGeneration":%d}}`, time.Now().UnixMilli())
+			w.sleep(time.Second)
+		}, length: 2 * time.Minute, want: `key="shop/web" object="ReplicaSet shop/web" fields="spec.template.metadata.annotations.at"`},
+		{name: "a fight over an annotation", sync: func(w *watched) {
+			if w.cached("secrets").GetAnnotations()["example.com/tier"] != "hunter2" {
+				w.write("secrets", `{"metadata":{"annotations":{"example.com/tier":"hunter2"}}}`)
+			}
+		}, others: func(w *watched) {
+			w.patch("rival", "secrets", `{"metadata":{"annotations":{"example.com/tier":"hunter3"}}}`)
+		},
+			length: 30 * time.Second, want: `object="Secret shop/web" fields="metadata.annotations.example.com/tier" alsoWrittenBy="rival"`},
+		{name: "writes that change nothing", sync: func(w *watched) {
+			w.write("replicasets", `{"spec":{"replicas":3}}`)
+			w.queue.AddAfter(web, 500*time.Millisecond)
+		}, length: 2 * time.Minute, want: `change nothing key="shop/web" object="ReplicaSet shop/web" wokenBy="its own request"`},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				client := fake.NewSimpleClientset()
+				if tt.others != nil {
+					client = fake.NewClientset() // Only this one keeps managedFields, and it is slow.
+				}
+				w := startWatched(t, client, 200*time.Millisecond, tt.sync)
+				for range tt.length / (500 * time.Millisecond) {
+					if tt.others != nil {
+						tt.others(w)
+					}
+					pass(500 * time.Millisecond)
+				}
+
+				require.Len(t, w.log.Entries(), 1, w.queue.Explain(web))
+				assert.Contains(t, w.log.String(), tt.want+"\n", w.queue.Explain(web))
+				assert.Equal(t, 1, w.queue.Stats().Looping)
+				assert.Contains(t, page(w.queue, ""), "Looping\n  shop/web\n")
+				assert.NotRegexp(t, "hunter|aHVudGVy", w.log.String()+page(w.queue, "")+page(w.queue, web))
+			})
+		})
+	}
+}
+
+func TestABusyButHealthyControllerLogsNoLoop(t *testing.T) {
+	for _, lag := range []time.Duration{0, 100 * time.Millisecond, 700 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			var renewed time.Time
+			// It applies its child in every sync, mirrors that child's progress in its status
+			// and in a Secret, and renews a Lease.
+			w := startWatched(t, fake.NewSimpleClientset(), lag, func(w *watched) {
+				ready := w.cached("replicasets").(*appsv1.ReplicaSet).Status.ReadyReplicas
+				w.write("replicasets", `{"spec":{"replicas":%d}}`, ptr.Deref(w.cached("deployments").(*appsv1.Deployment).Spec.Replicas, 1))
+				w.write("deployments", `{"status":{"readyReplicas":%d}}`, ready)
+				w.write("secrets", `{"metadata":{"annotations":{"ready":"%d"}}}`, ready)
+				if time.Since(renewed) >= 2*time.Second {
+					renewed = time.Now()
+					w.write("leases", `{"spec":{"renewTime":%q}}`, renewed.Format(metav1.RFC3339Micro))
+					w.queue.AddAfter(web, 2*time.Second)
+				}
+			})
+			w.patch("user", "deployments", `{"spec":{"replicas":200}}`)
+			for ready := range 200 {
+				w.patch("kubernetes", "replicasets", `{"status":{"readyReplicas":%d}}`, ready+1)
+				pass(400 * time.Millisecond)
+			}
+			pass(90 * time.Second)
+
+			assert.Equal(t, int32(200), w.cached("deployments").(*appsv1.Deployment).Status.ReadyReplicas)
+			assert.Empty(t, w.log.String(), "lag %v", lag)
+			assert.Zero(t, w.queue.Stats().Looping)
+		})
+	}
+}
+
+func TestLoopsAreLoggedHourlyAndTenAMinuteAtMost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, unchanged := testkit.NewLog(0), podAt("old", 1)
+		q := newQueue(t, queue.Config{Logger: log.Logger})
+		writes := testkit.Must(q.Track(startSource(t, unchanged).informer))
+		loopFor := func(d time.Duration) {
+			for range d / (500 * time.Millisecond) {
+				for i := range 15 {
+					q.Add(testkit.Name(i))
+					key, _ := q.Get()
+					writes.Wrote(key, unchanged, nil)
+					q.Done(key)
+				}
+				time.Sleep(500 * time.Millisecond)
+			}
+		}
+		loopFor(80 * time.Second)
+		assert.Len(t, log.Entries(), 10)
+		assert.Equal(t, 15, q.Stats().Looping)
+		loopFor(3 * time.Minute)
+		assert.Len(t, log.Entries(), 15)
+
+		pass(time.Hour)
+		assert.Zero(t, q.Stats().Looping)
+		loopFor(3 * time.Minute)
+		assert.Len(t, log.Entries(), 30)
+	})
+}
