@@ -54,8 +54,12 @@ func (s *Server) tick(d *disturbance) {
 	}
 	d.seconds++
 	for _, r := range s.resources {
-		if d.faultsOf(r.gvr.Resource).expires {
+		faults := d.faultsOf(r.name.Resource)
+		if faults.expires {
 			r.expire()
+		}
+		if r.isWatchedByController() {
+			faults.report(s, r.name.Resource)
 		}
 	}
 	s.wakeWatchers()
@@ -79,6 +83,19 @@ type resourceFaults struct {
 	second  int // the one that lag and expires describe
 	lag     time.Duration
 	expires bool
+
+	reportedLag time.Duration
+}
+
+// report tells the observers what has changed in this second.
+func (f *resourceFaults) report(s *Server, resource string) {
+	if f.expires {
+		s.reportFault(injected{kind: faultExpiry, resource: resource})
+	}
+	if f.lag != f.reportedLag {
+		f.reportedLag = f.lag
+		s.reportFault(injected{kind: faultLag, resource: resource, lag: f.lag})
+	}
 }
 
 func (d *disturbance) faultsOf(resource string) *resourceFaults {

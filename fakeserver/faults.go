@@ -26,6 +26,7 @@ func (s *Server) Lag(resource string, d time.Duration) {
 		clear(s.lags)
 	}
 	s.lags[resource] = d
+	s.reportFault(injected{kind: faultLag, resource: resource, lag: d})
 	s.wakeWatchers()
 }
 
@@ -37,9 +38,10 @@ func (s *Server) Expire(resource string) {
 	s.checkResource("Expire", resource)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.reportFault(injected{kind: faultExpiry, resource: resource})
 	for _, r := range s.resources {
-		if resource == everything || resource == r.gvr.Resource {
-			r.absorbOrFail()
+		if resource == everything || resource == r.name.Resource {
+			r.fake.absorbOrFail()
 			r.expire()
 		}
 	}
@@ -69,7 +71,8 @@ func (s *Server) checkResource(method, resource string) {
 	}
 }
 
-func (s *Server) takeLostReply(action clienttesting.Action) bool {
+func (s *Server) takeLostReply(req *request) bool {
+	action := clienttesting.ActionImpl{Verb: req.Verb, Resource: req.Resource, Subresource: req.Subresource}
 	for i, lost := range s.lostReplies {
 		if lost.Handles(action) {
 			s.lostReplies = slices.Delete(s.lostReplies, i, i+1)
@@ -102,3 +105,7 @@ func (s *Server) endFaults() {
 	clear(s.lags)
 	s.wakeWatchers()
 }
+
+// isHousekeeping reports whether a controller writes to a resource without its
+// objects having changed.
+func isHousekeeping(resource string) bool { return resource == "events" || resource == "leases" }

@@ -1,114 +1,54 @@
 package fakeserver
 
 import (
-	"reflect"
-	"slices"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/owners"
 )
 
-// finishWithOwners finishes a draft, and on a NewClientset works out its
-// managedFields. That costs a hundred times as much as the rest of a write, so
-// it begins with an object's first apply or first write that names a manager.
-// Apply then gives the earlier fields to the manager "before-first-apply", and
-// conflicts with it as it would with their real writers.
-func (r *resource) finishWithOwners(old *object, d *draft, req request) (*object, error) {
-	owned := old != nil && len(old.GetManagedFields()) > 0
-	if req.applied || !r.tracker.fieldManaged.IsValid() || req.manager == "" && !owned {
-		return d.finish()
+// setOwners works out the managedFields of a write that is not an apply.
+//
+// That costs more than all the rest of a write. So for a fake clientset, and for
+// Events and Leases, it begins only with an object's first apply, or with the
+// first write to a fake that names a manager. Apply then gives the earlier fields
+// to "before-first-apply", and conflicts with it as with their real writers.
+func (r *resource) setOwners(req *request, old, updated *object) (err error) {
+	var entries []metav1.ManagedFieldsEntry
+	switch begun := old != nil && old.metadata()["managedFields"] != nil; {
+	case req.PatchType == types.ApplyPatchType:
+		return nil
+	case r.fake == nil && (begun || !isHousekeeping(r.name.Resource)):
+		entries, err = owners.Writer{Kind: updated.kind, Subresource: req.Subresource, Manager: req.Manager}.Update(old.content(), updated.Object)
+	case r.fake.knowsOwners() && (begun || req.Manager != ""):
+		entries, err = r.fake.ownersAfter(req, old, updated)
+	default:
+		return nil
 	}
-	updated, err := d.finish()
+	updated.edit(func(m metav1.Object) { m.SetManagedFields(entries) })
+	return err
+}
+
+// applyTo returns old, which may be nil, with a configuration applied to it.
+func (r *resource) applyTo(req *request, old *object, config *draft) (_ *draft, err error) {
+	switch {
+	case r.fake == nil:
+		config.Object, err = owners.Writer{Kind: config.kind, Subresource: req.Subresource, Manager: req.Manager}.Apply(old.content(), config.Object, req.Force)
+	case r.fake.knowsOwners():
+		return r.fake.apply(req, old, config)
+	case old != nil:
+		return mergeInto(old, config)
+	}
+	return config, err
+}
+
+// mergeInto stands in for apply where nothing knows who owns a field. It cannot
+// remove a field that the configuration has dropped.
+func mergeInto(old *object, config *draft) (*draft, error) {
+	patch, err := json.Marshal(config.Object)
 	if err != nil {
 		return nil, err
 	}
-	d, err = r.runFieldManager(old, d.goType, req, func(managed clienttesting.ObjectTracker) error {
-		body := r.forFieldManager(updated, req)
-		if old == nil {
-			return managed.Create(r.gvr, body, updated.GetNamespace(), metav1.CreateOptions{FieldManager: req.manager})
-		}
-		return managed.Update(r.gvr, body, updated.GetNamespace(), metav1.UpdateOptions{FieldManager: req.manager})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return d.finish()
-}
-
-func (r *resource) applyWithOwners(old *object, config *draft, req request, force bool) (*draft, error) {
-	return r.runFieldManager(old, config.goType, req, func(managed clienttesting.ObjectTracker) error {
-		return managed.Apply(r.gvr, &config.Unstructured, config.GetNamespace(), metav1.PatchOptions{FieldManager: req.manager, Force: &force})
-	})
-}
-
-// runFieldManager returns what write would store. It gives write a copy of the
-// field-managed tracker that has only old inside, so nothing is stored yet.
-func (r *resource) runFieldManager(old *object, goType reflect.Type, req request, write func(clienttesting.ObjectTracker) error) (*draft, error) {
-	scratch := &scratchTracker{}
-	if old != nil {
-		scratch.object = r.forFieldManager(old, req)
-	}
-	managed := reflect.New(r.tracker.fieldManaged.Type())
-	managed.Elem().Set(r.tracker.fieldManaged)
-	managed.Elem().FieldByName(embeddedTracker).Set(reflect.ValueOf(scratch))
-	if err := write(managed.Interface().(clienttesting.ObjectTracker)); err != nil {
-		return nil, err
-	}
-	swapSubresource(scratch.object.(metav1.Object), req.subresource)
-	d, err := draftOf(scratch.object)
-	if err != nil {
-		return nil, err
-	}
-	d.goType = goType
-	return d, nil
-}
-
-func (r *resource) forFieldManager(o *object, req request) runtime.Object {
-	typed := o.reply()
-	typed.GetObjectKind().SetGroupVersionKind(r.gvr.GroupVersion().WithKind(reflect.TypeOf(typed).Elem().Name()))
-	swapSubresource(typed.(metav1.Object), req.subresource)
-	return typed
-}
-
-// swapSubresource exchanges the entries of a subresource with those of the main
-// resource. The fake's field manager knows only the latter, and would otherwise
-// take an applied status for the manager's whole configuration and drop its spec.
-func swapSubresource(obj metav1.Object, subresource string) {
-	entries := slices.Clone(obj.GetManagedFields())
-	for i := range entries {
-		switch entries[i].Subresource {
-		case "":
-			entries[i].Subresource = subresource
-		case subresource:
-			entries[i].Subresource = ""
-		}
-	}
-	obj.SetManagedFields(entries)
-}
-
-// scratchTracker holds one object, and has the methods that a field-managed
-// tracker calls for a write.
-type scratchTracker struct {
-	clienttesting.ObjectTracker
-	object runtime.Object
-}
-
-func (s *scratchTracker) Get(gvr schema.GroupVersionResource, _, name string, _ ...metav1.GetOptions) (runtime.Object, error) {
-	if s.object == nil {
-		return nil, apierrors.NewNotFound(gvr.GroupResource(), name)
-	}
-	return s.object.DeepCopyObject(), nil
-}
-
-func (s *scratchTracker) Create(_ schema.GroupVersionResource, obj runtime.Object, _ string, _ ...metav1.CreateOptions) error {
-	s.object = obj
-	return nil
-}
-
-func (s *scratchTracker) Update(_ schema.GroupVersionResource, obj runtime.Object, _ string, _ ...metav1.UpdateOptions) error {
-	s.object = obj
-	return nil
+	return patched(old, types.StrategicMergePatchType, patch)
 }

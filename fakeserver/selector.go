@@ -1,66 +1,46 @@
 package fakeserver
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
+	"cmp"
+	"maps"
+	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// selector is the part of a resource that a list or watch asks for.
-type selector struct {
-	namespace string
-	labels    labels.Selector
-	fields    fields.Selector
-}
-
-// matches is false for a nil object.
-func (s selector) matches(o *object) bool {
-	return o != nil && (s.namespace == "" || s.namespace == o.GetNamespace()) &&
-		(s.labels.Empty() || s.labels.Matches(labels.Set(o.GetLabels()))) &&
-		s.fields.Matches(selectableFields(o))
-}
-
-// selectableFields adds the booleans that the API server reads as "false" where
-// the object omits them.
-func selectableFields(o *object) fields.Fields {
-	switch typed := o.typed.(type) {
-	case *corev1.Node:
-		return withBool{o.Object, "spec.unschedulable", typed.Spec.Unschedulable}
-	case *corev1.Pod:
-		return withBool{o.Object, "spec.hostNetwork", typed.Spec.HostNetwork}
+// sees returns an object in the version of a list or a watch, or nil if that
+// does not select it or the object is nil.
+func (req *request) sees(o *object) (*object, error) {
+	if o == nil || req.Name.Namespace != metav1.NamespaceAll && req.Name.Namespace != o.GetNamespace() ||
+		!req.Labels.Empty() && !req.Labels.Matches(labels.Set(o.GetLabels())) {
+		return nil, nil
 	}
-	return fieldsByPath(o.Object)
-}
-
-type withBool struct {
-	others fieldsByPath
-	path   string
-	value  bool
-}
-
-func (f withBool) Has(path string) bool { return f.Get(path) != "" }
-
-func (f withBool) Get(path string) string {
-	if path == f.path {
-		return strconv.FormatBool(f.value)
+	o, err := o.as(req.kind)
+	if err != nil || !req.Fields.Matches(o.kind.Fields(o.Object)) {
+		return nil, err
 	}
-	return f.others.Get(path)
+	return o, nil
 }
 
-// fieldsByPath reads the name in a field selector as a path into the object.
-// That is what it means wherever the API server supports it, bar a few aliases.
-type fieldsByPath map[string]any
-
-func (f fieldsByPath) Has(path string) bool { return f.Get(path) != "" }
-
-func (f fieldsByPath) Get(path string) string {
-	if value, _, _ := unstructured.NestedFieldNoCopy(f, strings.Split(path, ".")...); value != nil {
-		return fmt.Sprint(value)
+// selectFrom returns the objects that the request sees, in the order of their names.
+func (req *request) selectFrom(objects map[objectName]*object) (selected []*object, _ error) {
+	for _, name := range sortedNames(objects) {
+		o, err := req.sees(objects[name])
+		if err != nil {
+			return nil, err
+		}
+		if o != nil {
+			selected = append(selected, o)
+		}
 	}
-	return ""
+	return selected, nil
+}
+
+func sortedNames[V any](objects map[objectName]V) []objectName {
+	return slices.SortedFunc(maps.Keys(objects), compareNames)
+}
+
+func compareNames(a, b objectName) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }

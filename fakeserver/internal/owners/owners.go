@@ -1,0 +1,130 @@
+// Package owners works out which manager owns each field of an object, with the
+// field manager that the API server uses.
+package owners
+
+import (
+	"errors"
+	"maps"
+	"reflect"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/client-go/applyconfigurations"
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/kinds"
+)
+
+// Writer is a manager that writes to an object of a Complete kind, or to one of
+// its subresources. Its methods take a nil old for a creation, and change none
+// of their arguments.
+type Writer struct {
+	Kind        *kinds.Kind
+	Subresource string
+	Manager     string
+}
+
+// Update returns the managedFields of an object that replaces old.
+func (w Writer) Update(old, updated map[string]any) ([]metav1.ManagedFieldsEntry, error) {
+	manager, live, err := w.begin(old)
+	if err != nil {
+		return nil, err
+	}
+	// The field manager writes to the metadata of the object that it is given.
+	content := maps.Clone(updated)
+	content["metadata"] = maps.Clone(updated["metadata"].(map[string]any))
+	result, err := manager.Update(live, &unstructured.Unstructured{Object: content}, w.Manager)
+	if err != nil {
+		// The object does not fit its schema, which is for validation to report.
+		return live.GetManagedFields(), nil
+	}
+	return result.(metav1.Object).GetManagedFields(), nil
+}
+
+// Apply returns old with a configuration applied to it.
+func (w Writer) Apply(old, config map[string]any, force bool) (map[string]any, error) {
+	manager, live, err := w.begin(old)
+	if err != nil {
+		return nil, err
+	}
+	result, err := manager.Apply(live.DeepCopy(), &unstructured.Unstructured{Object: runtime.DeepCopyJSON(config)}, w.Manager, force)
+	if err != nil {
+		return nil, err
+	}
+	return result.(*unstructured.Unstructured).Object, nil
+}
+
+func (w Writer) begin(old map[string]any) (*managedfields.FieldManager, *unstructured.Unstructured, error) {
+	kind, objects := w.Kind.GroupVersionKind(), plainObjects{w.Kind}
+	live := runtime.Object(&unstructured.Unstructured{Object: old})
+	if old == nil {
+		var err error
+		if live, err = objects.New(kind); err != nil {
+			return nil, nil, err
+		}
+	}
+	newManager := managedfields.NewDefaultFieldManager
+	if w.Kind.Custom {
+		newManager = managedfields.NewDefaultCRDFieldManager
+	}
+	ignored := fieldpath.NewExcludeFilterSetMap(map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(kind.GroupVersion().String()): w.unwritable()})
+	manager, err := newManager(w.types(), objects, objects, objects, kind, kind.GroupVersion(), w.Subresource, ignored)
+	return manager, live.(*unstructured.Unstructured), err
+}
+
+// unwritable returns the fields that the write cannot change, and so cannot own.
+func (w Writer) unwritable() *fieldpath.Set {
+	fields := fieldpath.NewSet()
+	if w.Subresource == "status" || w.Subresource == "approval" {
+		fields.Insert(fieldpath.MakePathOrDie("spec"))
+		for _, name := range w.Kind.StatusIgnores {
+			fields.Insert(fieldpath.MakePathOrDie("metadata", name))
+		}
+	} else if w.Kind.HasStatus {
+		fields.Insert(fieldpath.MakePathOrDie("status"))
+	}
+	return fields
+}
+
+var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
+
+func (w Writer) types() managedfields.TypeConverter {
+	switch {
+	case w.Kind.Schema != nil:
+		return w.Kind.Schema.Types()
+	case w.Kind.Unstructured():
+		return managedfields.NewDeducedTypeConverter()
+	}
+	return builtInTypes()
+}
+
+// plainObjects is the scheme that a field manager needs. It converts nothing, so
+// a field that was written in another version is taken to have the same path.
+type plainObjects struct{ kind *kinds.Kind }
+
+// New returns an object with the fields that its Go type never omits.
+func (p plainObjects) New(schema.GroupVersionKind) (runtime.Object, error) {
+	empty := runtime.Object(&unstructured.Unstructured{Object: map[string]any{}})
+	if !p.kind.Unstructured() {
+		empty = reflect.New(p.kind.GoType).Interface().(runtime.Object)
+	}
+	content, err := p.kind.Encode(empty)
+	return &unstructured.Unstructured{Object: content}, err
+}
+
+func (plainObjects) Default(runtime.Object) {}
+
+func (plainObjects) ConvertToVersion(in runtime.Object, _ runtime.GroupVersioner) (runtime.Object, error) {
+	return in, nil
+}
+
+func (plainObjects) Convert(_, _, _ any) error { return errors.ErrUnsupported }
+
+func (plainObjects) ConvertFieldLabel(schema.GroupVersionKind, string, string) (string, string, error) {
+	return "", "", errors.ErrUnsupported
+}
