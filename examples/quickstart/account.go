@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/ctrlsync/ctrlsync/queue"
 	"github.com/ctrlsync/ctrlsync/update"
 )
 
@@ -20,7 +21,7 @@ const rowFormat = "%6s  %-7s %-12s %-29s %-13s %s"
 // the Policy and both the queue and the recorder, so a row shows what the
 // Policy really did.
 type account struct {
-	update.Queue[cache.ObjectName]
+	*queue.Queue[cache.ObjectName]
 	began time.Time
 
 	// Of the sync in progress; there is one worker.
@@ -57,9 +58,9 @@ func (a *account) Eventf(_, _ runtime.Object, eventtype, reason, _, _ string, _ 
 	a.event = eventtype + " " + reason
 }
 
-func (a *account) AddAfter(key cache.ObjectName, d time.Duration) {
+func (a *account) AddAfterInLane(key cache.ObjectName, d time.Duration) {
 	a.next = "in " + d.String()
-	a.Queue.AddAfter(key, d)
+	a.Queue.AddAfterInLane(key, d)
 }
 
 func (a *account) AddRateLimited(key cache.ObjectName) {

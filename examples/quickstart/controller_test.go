@@ -163,6 +163,7 @@ func TestTheDemonstrationShowsEveryResult(t *testing.T) {
 			assert.Regexp(t, row, first)
 		}
 		assert.Regexp(t, `2\.5\ds +urgent +Success`, restart)
+		assert.Regexp(t, `(?s)shop/urgent: idle.*Success after.*woken by the creation of ConfigMap shop/urgent\s+wrote Secret shop/urgent-rendered\n$`, restart)
 		assert.Regexp(t, `(?s) 3\.\d\ds .* 4\.\d\ds |(?s) [34]\.\d\ds .* 5\.\d\ds `, restart)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
-	"k8s.io/klog/v2"
+	"k8s.io/client-go/tools/cache"
 )
 
 const (
@@ -45,7 +46,6 @@ type step struct {
 }
 
 func demonstrate(ctx context.Context, out io.Writer) error {
-	ctx = klog.NewContext(ctx, klog.Logger{}) // the account replaces the log
 	client, account := fake.NewClientset(login("db")), newAccount(out)
 	var refusals atomic.Int32
 	client.PrependReactor("create", "secrets", func(clienttesting.Action) (bool, runtime.Object, error) {
@@ -56,7 +56,7 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 		return err
 	}
 
-	err := play(ctx, client, account,
+	_, err := play(ctx, client, account,
 		step{"A new ConfigMap gets its child Secret; the child's arrival needs nothing more.", func() error {
 			return create(configMap("web", "db", "user={{.user}}"))
 		}, beat},
@@ -77,24 +77,30 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return play(ctx, client, account,
+	last, err := play(ctx, client, account,
 		step{fmt.Sprintf("The controller restarts. Its four objects are spread over %v, and a new one does not wait.", window), func() error {
 			return create(configMap("urgent", "db", "user={{.user}}"))
 		}, window + beat},
 	)
-}
-
-// play runs a new controller for as long as the steps take.
-func play(ctx context.Context, client *fake.Clientset, account *account, steps ...step) error {
-	c, err := newController(client, account, window)
 	if err != nil {
 		return err
+	}
+	account.say("The queue says why a key ran and what it wrote.")
+	account.print(strings.TrimSpace(last.queue.Explain(cache.NewObjectName(namespace, "urgent"))))
+	return nil
+}
+
+// play runs a new controller for as long as the steps take, and returns it stopped.
+func play(ctx context.Context, client *fake.Clientset, account *account, steps ...step) (*controller, error) {
+	c, err := newController(client, account, window)
+	if err != nil {
+		return nil, err
 	}
 	defer c.stop()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if err := c.start(ctx); err != nil {
-		return err
+		return nil, err
 	}
 
 	worker := make(chan error, 1)
@@ -112,5 +118,5 @@ func play(ctx context.Context, client *fake.Clientset, account *account, steps .
 		}
 	}
 	cancel()
-	return errors.Join(err, <-worker)
+	return c, errors.Join(err, <-worker)
 }

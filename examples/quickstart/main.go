@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
 )
 
 func main() {
@@ -35,6 +36,7 @@ func main() {
 	case flag.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q; to use a cluster, pass -kubeconfig FILE", flag.Arg(0))
 	case kubeconfig == "":
+		klog.SetLogger(klog.Logger{}) // the account replaces the log
 		err = demonstrate(ctx, os.Stdout)
 	default:
 		err = runOnCluster(ctx, kubeconfig)
