@@ -5,7 +5,7 @@ VERSIONS ?= v0.35.12 v0.36.6 v0.37.2 v0.38.0
 # The controller-runtime releases on which it tries crsync, besides that go.mod's own.
 CR_VERSIONS ?= v0.23.3 v0.24.1 v0.25.3
 
-.PHONY: help test race lint e2e faults-long bench fuzz test-versions test-install generate check-generated api check-api pin check-pin tidy
+.PHONY: help test quick race lint e2e faults-long bench fuzz test-versions test-newest test-install generate check-generated api check-api pin check-pin tidy
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -13,6 +13,11 @@ help: ## List the targets
 test: ## Run the unit tests, which need only Go
 	go test ./...
 	cd crsync && go test ./...
+
+quick: test ## Run the checks that need only Go, before each commit
+	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
+	go vet ./...
+	cd crsync && go vet ./...
 
 race: ## Run them under the race detector
 	go test -race ./...
@@ -42,6 +47,9 @@ fuzz: ## Run each fuzz target for FUZZTIME
 test-versions: ## Run the unit tests on newer releases; VERSIONS=... CR_VERSIONS=...
 	.ci/test-version $(VERSIONS) $(addprefix controller-runtime@,$(CR_VERSIONS))
 
+test-newest: ## Run them on the newest of each
+	$(MAKE) test-versions VERSIONS=$(lastword $(VERSIONS)) CR_VERSIONS=$(lastword $(CR_VERSIONS))
+
 test-install: ## Check go install and go get from a git URL
 	.ci/test-install
 
@@ -62,7 +70,7 @@ COMMIT ?= main
 pin: ## Make crsync require the root module at COMMIT, which must be on main
 	.ci/pin set $(COMMIT)
 
-check-pin: ## Fail if crsync requires a commit that is not an ancestor of HEAD
+check-pin: ## Fail if the commit that crsync requires lacks a change to the root's source
 	.ci/pin check
 
 tidy: ## Tidy every go.mod
