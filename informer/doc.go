@@ -13,7 +13,16 @@
 // Nothing resyncs unless [Resync] says so. Resync your primary kind, and not
 // its children or the other kinds that you watch. Each handler then gets
 // OnUpdate(obj, obj) for each object once a period, evenly spaced and in order
-// with the real events. A resync makes no API call.
+// with the real events. A resync makes no API call. A handler is given the
+// version that it last saw, and one that is too slow gets a longer period and no
+// backlog. A handler's own period is honoured, zero included.
+//
+// A relist keeps a cached object that has not changed, so the heap never holds the
+// cache twice, and handlers get OnUpdate(obj, obj) for it. A watch that has gone
+// silent is replaced with no relist: a minute after its own timeout, or sooner
+// when a queue that tracks the informer is waiting for a write. A fake clientset's
+// watch is never replaced. If two streamed lists in a row stay open for ten
+// seconds or more and never mark their end, a plain list follows.
 //
 // [StripManagedFields] and [Compact] are transforms that make caches smaller,
 // and [Chain] combines transforms. [Options.PageSize] lowers the peak of the heap

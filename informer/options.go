@@ -38,7 +38,8 @@ type Options struct {
 	// PageSize is the number of objects in each request of a list that is not
 	// streamed. Each page is transformed before the next is read, so the heap
 	// never holds the whole list untransformed. The pages are consistent reads,
-	// and each counts against the client's rate limit; 250 is a good size. Zero
+	// and each counts against the client's rate limit; 250 is a good size. From
+	// etcd, a page with a selector reads objects until enough of them match. Zero
 	// lists as client-go does, which is usually in one piece.
 	PageSize int64
 

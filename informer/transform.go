@@ -92,7 +92,8 @@ func StripManagedFields(obj any) (any, error) {
 // with unexported fields but a time.Time.
 //
 // Each call to Compact makes a table of about 1 MiB, which keeps at most about
-// 16 MiB of values alive. One transform can serve any number of informers.
+// 16 MiB of values alive, and none of more than 256 KiB. One transform can serve
+// any number of informers.
 //
 // In a [Factory] it may also end a kind's own transform, or a generated factory's.
 // The transforms that follow then get a private copy, which is compacted again.
