@@ -45,7 +45,7 @@ type missingKind struct {
 
 // Check returns an error that names each kind that cannot sync, and wraps the
 // causes: a missing CRD, a refused list or watch, or a first list that has not
-// ended. It makes no API call.
+// ended. The CRD of an optional kind may be missing. Check makes no API call.
 //
 // Once the manager has stopped, Check tells how things stood then, so join it to
 // the error of Start. A failure that lasts is also logged, after ten seconds and
@@ -78,6 +78,11 @@ func (c *Caches) Check() error {
 			errs = append(errs, fmt.Errorf("%s: no informer: %w", name, kind.err))
 		}
 	}
+	if state == started {
+		for _, k := range c.optionalKinds {
+			errs = append(errs, k.check())
+		}
+	}
 	for _, inf := range informers {
 		errs = append(errs, inf.check())
 	}
@@ -85,6 +90,13 @@ func (c *Caches) Check() error {
 		return fmt.Errorf("crsync: %w", err)
 	}
 	return nil
+}
+
+// isRunning reports whether the manager has started its cache, and not told it to stop.
+func (c *Caches) isRunning() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.state == started && !c.isStopping()
 }
 
 // isStopping needs c.mu.
@@ -177,13 +189,13 @@ func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ..
 
 func (c *checkedCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
 	inf, err := c.Cache.GetInformer(ctx, obj, opts...)
-	c.note(nameOf(obj, c.scheme), err)
+	c.note(nameOf(obj, c.scheme), inf, err)
 	return inf, err
 }
 
 func (c *checkedCache) GetInformerForKind(ctx context.Context, kind schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
 	inf, err := c.Cache.GetInformerForKind(ctx, kind, opts...)
-	c.note(kindName(kind), err)
+	c.note(kindName(kind), inf, err)
 	return inf, err
 }
 
@@ -195,8 +207,8 @@ func nameOf(obj runtime.Object, scheme *runtime.Scheme) string {
 	return kindName(kind)
 }
 
-func (c *checkedCache) note(name string, err error) {
-	if err == nil && !c.caches.madeInformer.Load() {
+func (c *checkedCache) note(name string, inf cache.Informer, err error) {
+	if _, deferred := inf.(*deferredInformer); err == nil && !deferred && !c.caches.madeInformer.Load() {
 		c.caches.hookReplaced.Store(true)
 		c.caches.reportBypass("NewInformer")
 	}

@@ -80,13 +80,20 @@ func (c *Caches) newInformer(
 		return m, nil
 	}
 
-	m.factory, err = informer.NewFactory(runtime.NewScheme(), informer.Options{
-		Resync: informer.Resync{Default: period}, ResyncInBursts: inBursts, PageSize: c.opts.PageSize,
-	})
-	if err != nil {
+	opts := informer.Options{Resync: informer.Resync{Default: period}, ResyncInBursts: inBursts, PageSize: c.opts.PageSize}
+	if k := c.optionalKinds[kind]; k != nil {
+		opts.Kinds = map[schema.GroupKind]informer.KindOptions{kind.GroupKind(): {Optional: true}}
+		lw = k.observed(cache.ToListerWatcherWithContext(lw))
+	}
+	if m.factory, err = informer.NewFactory(runtime.NewScheme(), opts); err != nil {
 		return nil, err
 	}
-	if m.SharedIndexInformer, err = informer.ForListWatch(m.factory, lw, emptyLike(example, kind)); err != nil {
+	if body := c.onDemand.examples[kind]; body != nil && isMetadata(example) {
+		m.SharedIndexInformer, err = newOnDemandInformer(m, lw, body)
+	} else {
+		m.SharedIndexInformer, err = informer.ForListWatch(m.factory, lw, emptyLike(example, kind))
+	}
+	if err != nil {
 		return nil, err
 	}
 	indexers = maps.Clone(indexers)

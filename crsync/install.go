@@ -41,13 +41,46 @@ type CacheOptions struct {
 	// PageSize is [informer.Options.PageSize]. It is refused beside a NewInformer
 	// of your own.
 	PageSize int64
+
+	// OnDemand has an empty object of each kind whose objects are cached only once
+	// they are read, such as &corev1.Secret{}. The manager watches their metadata,
+	// and the client's Get and List fetch the rest by the rules of
+	// [informer.OnDemand.Get]. That needs the permission to get the kind.
+	//
+	// A List selects from the metadata, and fetches each object that it selects. The
+	// kind's transform gets the fetched objects, and never the metadata. To watch or
+	// index the kind, use builder.OnlyMetadata or a PartialObjectMetadata; the full
+	// type is an error. Only objects of the Go type given here are kept, so a read as
+	// an Unstructured of a kind that is given typed sends a request each time.
+	//
+	// It is refused beside a NewInformer of your own, the same kind in DisableFor,
+	// and EnableReadYourWritesConsistency.
+	OnDemand []client.Object
+
+	// Optional has an empty object of each kind whose CRD may be absent. Its watches,
+	// indexes and ByObject settings wait for the CRD, which is looked for every five
+	// seconds, and neither the manager nor [Caches.Check] minds its absence.
+	// WaitForCacheSync never waits for it, and its informers call themselves synced.
+	//
+	// While the CRD is absent, also after a removal, a read fails with an error for
+	// which meta.IsNoMatchError is true. Each time it appears, the controllers that
+	// watch the kind get their primary objects again as an initial list.
+	//
+	// NewCache is called once more for each such kind, when that is first served.
+	// Optional is refused beside a NewInformer of your own.
+	Optional []client.Object
 }
 
 // Caches is the state of one manager's informers. [Install] makes it. It is safe
 // for concurrent use.
 type Caches struct {
-	opts   CacheOptions
-	logger logr.Logger
+	opts               CacheOptions
+	onDemand, optional kindSet
+	logger             logr.Logger
+
+	// These are set while the manager is made, before it has any informer.
+	liveReader    client.Reader // liveReader fetches the bodies of on-demand kinds.
+	optionalKinds map[schema.GroupVersionKind]*optionalKind
 
 	madeInformer atomic.Bool
 	hookReplaced atomic.Bool // hookReplaced says that the cache has informers which Caches does not know.
@@ -84,6 +117,11 @@ type Caches struct {
 //   - A deletion got a 404 that does not name the object.
 //   - The outcome is open, as after a timeout, or the write was a Pod's binding.
 //
+// Inside a reconcile, a read of a kind whose first list the server refuses, as for a
+// missing permission, returns that refusal and does not wait for ever. It is never
+// NotFound. A refusal is a 4xx other than 408, 410 and 429. Elsewhere the read waits,
+// since a Runnable or a mapping function gets no second try.
+//
 // Cached objects also have their apiVersion and kind, in predicates and handlers
 // too.
 func Install(options *manager.Options, opts CacheOptions) (*Caches, error) {
@@ -93,12 +131,21 @@ func Install(options *manager.Options, opts CacheOptions) (*Caches, error) {
 	if opts.PageSize != 0 && options.Cache.NewInformer != nil {
 		return nil, fmt.Errorf("crsync: CacheOptions.PageSize is %d, but Cache.NewInformer makes the informers; leave one of them unset", opts.PageSize)
 	}
+	types := cmp.Or(options.Scheme, scheme.Scheme)
 	// The Factory is made only for its checks, which need the whole scheme.
-	if _, err := informer.NewFactory(cmp.Or(options.Scheme, scheme.Scheme), informer.Options{Resync: opts.Resync, PageSize: opts.PageSize}); err != nil {
+	if _, err := informer.NewFactory(types, informer.Options{Resync: opts.Resync, PageSize: opts.PageSize}); err != nil {
 		return nil, fmt.Errorf("crsync: CacheOptions: %w", err)
 	}
 	opts.Resync.Kinds = maps.Clone(opts.Resync.Kinds)
-	c := &Caches{opts: opts, written: sets.Set[schema.GroupResource]{}, missing: map[string]missingKind{}}
+	onDemand, onDemandErr := newKindSet("OnDemand", opts.OnDemand, types)
+	optional, optionalErr := newKindSet("Optional", opts.Optional, types)
+	if err := errors.Join(
+		onDemandErr, onDemand.checkCache(options.Cache), checkOnDemand(onDemand, options.Client.Cache, types),
+		optionalErr, optional.checkCache(options.Cache),
+	); err != nil {
+		return nil, err
+	}
+	c := &Caches{opts: opts, onDemand: onDemand, optional: optional, written: sets.Set[schema.GroupResource]{}, missing: map[string]missingKind{}}
 
 	newCache, newClient, logger := options.NewCache, options.NewClient, options.Logger
 	if newCache == nil {
@@ -124,6 +171,9 @@ func (c *Caches) newCache(newCache cache.NewCacheFunc, config *rest.Config, opts
 	if c.opts.PageSize != 0 && opts.NewInformer != nil {
 		return nil, errors.New("crsync: Cache.NewInformer was set after Install, and CacheOptions.PageSize cannot work with it")
 	}
+	if err := errors.Join(c.onDemand.checkCache(opts), c.optional.checkCache(opts)); err != nil {
+		return nil, err
+	}
 	if !c.move(installed, made) {
 		return nil, errors.New("crsync: these options have made a manager already; call Install on fresh options for each")
 	}
@@ -142,7 +192,7 @@ func (c *Caches) newCache(newCache cache.NewCacheFunc, config *rest.Config, opts
 		c.madeInformer.Store(true)
 		return inf
 	}
-	inner, err := newCache(config, opts)
+	inner, err := c.newLayers(newCache, config, opts)
 	if err != nil {
 		c.move(made, installed)
 		return nil, err
@@ -150,7 +200,25 @@ func (c *Caches) newCache(newCache cache.NewCacheFunc, config *rest.Config, opts
 	return &checkedCache{Cache: inner, caches: c, scheme: opts.Scheme}, nil
 }
 
+// newLayers returns the user's cache inside those of crsync's that the options need.
+// A read goes from onDemandCache through refusingCache to optionalCache.
+func (c *Caches) newLayers(newCache cache.NewCacheFunc, config *rest.Config, opts cache.Options) (cache.Cache, error) {
+	inner, err := withOptionalKinds(c, opts, func(opts cache.Options) (cache.Cache, error) { return newCache(config, opts) })
+	if err != nil {
+		return nil, err
+	}
+	inner = &refusingCache{Cache: inner, caches: c, scheme: opts.Scheme}
+	if len(c.onDemand.examples) == 0 {
+		return inner, nil
+	}
+	c.liveReader, err = client.New(config, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper})
+	return &onDemandCache{Cache: inner, caches: c, scheme: opts.Scheme}, err
+}
+
 func (c *Caches) newClient(newClient client.NewClientFunc, config *rest.Config, opts client.Options) (client.Client, error) {
+	if err := checkOnDemand(c.onDemand, opts.Cache, opts.Scheme); err != nil {
+		return nil, err
+	}
 	api, err := newAPIEndpoint(config, opts.HTTPClient)
 	if err != nil {
 		return nil, err
@@ -184,6 +252,13 @@ func (c *Caches) lacksInformer(kind schema.GroupVersionKind, example runtime.Obj
 	return !c.hookReplaced.Load() && !slices.ContainsFunc(c.informers, func(inf *managedInformer) bool {
 		return inf.goType == reflect.TypeOf(example) && (inf.kind == kind || inf.kind.Empty())
 	})
+}
+
+// informersOf returns the informers, one for each namespace, that hold a kind as this Go type.
+func (c *Caches) informersOf(kind schema.GroupVersionKind, goType reflect.Type) []*managedInformer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(c.informers), func(inf *managedInformer) bool { return inf.kind != kind || inf.goType != goType })
 }
 
 // An informer must show every write that ended before its first list. Either the
