@@ -109,7 +109,7 @@ func (c *refusingCache) informerType(kind schema.GroupVersionKind, obj runtime.O
 }
 
 // servingNamespace returns those informers of one kind that a read in namespace
-// goes to: all of them if it is empty, and else its own or the one for the rest.
+// waits for: the namespace's own, else the one for the rest, else all of them.
 func servingNamespace(informers []*managedInformer, namespace string) []*managedInformer {
 	if namespace == "" {
 		return informers
@@ -122,7 +122,7 @@ func servingNamespace(informers []*managedInformer, namespace string) []*managed
 			return informers[i : i+1]
 		}
 	}
-	return nil
+	return informers
 }
 
 // isRefusal reports an answer that will stand until someone acts. The informer gets

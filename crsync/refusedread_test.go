@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -143,6 +144,17 @@ func TestOneNamespacesRefusalFailsOnlyTheReadsThatNeedIt(t *testing.T) {
 		})
 		pass(10 * time.Second)
 		assert.Len(t, results.take(), 1)
+	})
+}
+
+func TestARefusedReadReturnsAlsoOutsideTheNamespaceThatASelectorNames(t *testing.T) {
+	withCaches(t, func(c *cacheTest) {
+		c.options.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Field: fields.OneTermEqualSelector("metadata.namespace", "blog")}}
+		c.forbid("secrets")
+		c.install(crsync.CacheOptions{})
+		results := c.reading(nil, c.getSecret).take()
+		require.NotEmpty(t, results)
+		assert.True(t, apierrors.IsForbidden(results[0]))
 	})
 }
 
