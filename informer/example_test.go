@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 	appslisters "k8s.io/client-go/listers/apps/v1"
+	metadatafake "k8s.io/client-go/metadata/fake"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/informer"
@@ -206,4 +207,41 @@ func ExampleCompact() {
 	}
 	fmt.Println("one copy of the containers:", &pods[0].Spec.Containers[0] == &pods[1].Spec.Containers[0])
 	// Output: one copy of the containers: true
+}
+
+func ExampleForOnDemand() {
+	ctx := context.Background()
+	db := metav1.ObjectMeta{Namespace: "shop", Name: "db"}
+	kube := fake.NewClientset(&corev1.Secret{ObjectMeta: db, Data: map[string][]byte{"user": []byte("web")}})
+	// In a controller: metadata.NewForConfig(config).
+	metadataClient := metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme())
+	if err := metadataClient.Tracker().Create(corev1.SchemeGroupVersion.WithResource("secrets"), &metav1.PartialObjectMetadata{ObjectMeta: db}, "shop"); err != nil {
+		log.Fatal(err)
+	}
+	factory, err := informer.NewFactory(scheme.Scheme, informer.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer factory.Shutdown()
+
+	secrets, err := informer.ForOnDemand(factory, kube.CoreV1().Secrets,
+		metadataClient.Resource(corev1.SchemeGroupVersion.WithResource("secrets")))
+	if err != nil {
+		log.Fatal(err)
+	}
+	factory.Start(ctx)
+	if err := factory.WaitForSync(ctx); err != nil {
+		log.Fatal(err)
+	}
+
+	secret, err := secrets.Get(ctx, cache.NewObjectName("shop", "db"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(string(secret.Data["user"]))
+	_, err = secrets.Get(ctx, cache.NewObjectName("shop", "tls"))
+	fmt.Println(err)
+	// Output:
+	// web
+	// secrets "tls" not found
 }
