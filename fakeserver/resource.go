@@ -94,7 +94,6 @@ func (r *resource) record(req *request, name objectName, updated *object) {
 	}
 	req.noteStored(c)
 	r.server.cluster.follow(r, c)
-	r.server.activity.count(r.name.Resource, name)
 }
 
 func (r *resource) stop() {

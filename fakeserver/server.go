@@ -23,13 +23,15 @@ type Server struct {
 	lostReplies []clienttesting.SimpleReactor // used only to match a verb and resource
 	disturbance *disturbance                  // nil unless Disturb is in effect
 	observers   []*observer
-	cluster     *cluster  // nil unless the Server came from New
-	activity    *activity // nil unless Settle is running
+	cluster     *cluster // nil unless the Server came from New
+	timeline    timeline
+	run         *run // nil unless the Server belongs to a run of Explore
 }
 
 func newServer(t testing.TB) *Server {
 	s := &Server{t: t, version: 1, lags: map[string]time.Duration{}}
 	t.Cleanup(s.end)
+	s.keepTimeline()
 	return s
 }
 

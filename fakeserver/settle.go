@@ -2,8 +2,17 @@ package fakeserver
 
 import (
 	"fmt"
+	"slices"
+	"strings"
+	"testing"
 	"testing/synctest"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/bubble"
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/endstate"
 )
 
 const (
@@ -13,48 +22,87 @@ const (
 
 	mostChangesOfOneObject = 1000
 	// A loop that makes a new object each time changes none of them often, and
-	// never lets virtual time reach longestBusy.
-	mostWritesInOneInstant = 100_000
+	// would fill the memory long before virtual time reached longestBusy.
+	mostWritesWithNoPause = 100_000
+
+	// Writes that store nothing are a loop if this many come faster than two a second.
+	mostFutileWrites = 1000
+	futilePeriod     = mostFutileWrites * time.Second / 2
+
+	// One beat may take several writes, such as one for each condition.
+	heartbeatsPerSecond, heartbeatBurst = 1, 5
 )
 
-// Settle lets the faults run for five minutes, ends them all, those of Lag and
-// LoseReply too, and passes time until nothing has been stored for 20 minutes.
-// Events and Leases do not count.
+// Bubble runs f in virtual time, as [synctest.Test] does, but lets goroutines
+// stay blocked after f has returned. Most controllers leave some behind, such as
+// those of an Event broadcaster, and synctest.Test then panics with "deadlock".
 //
-// If writes go on for six hours, or one object changes 1,000 times, it fails
-// the test and names the object. It needs the virtual time of
-// [testing/synctest], and fails the test at once outside a bubble.
-func (s *Server) Settle() {
-	s.t.Helper()
-	if !inBubble() {
-		s.t.Fatal("fakeserver: Settle needs virtual time; run the test inside synctest.Test")
+// Where synctest.Test would hang because a goroutine waits for a socket or a
+// mutex, Bubble fails the test within ten seconds and names the cause.
+func Bubble(t *testing.T, f func(*testing.T)) {
+	t.Helper()
+	failedBefore := t.Failed()
+	if err := bubble.Run(t, f); err != nil {
+		t.Fatalf("fakeserver: %v", err)
 	}
-	if err := s.settle(); err != nil {
-		s.t.Fatalf("fakeserver: the controller does not settle: %v", err)
+	if t.Failed() && !failedBefore {
+		t.FailNow()
 	}
 }
 
-func (s *Server) settle() error {
-	began := time.Now()
-	a := &activity{changes: map[string]int{}, lastWrite: began, looping: make(chan error, 1)}
-	s.locked(func() { s.activity = a })
-	defer s.locked(func() { s.activity = nil })
+// Settle lets the faults run for five minutes, ends them all, those of Lag and
+// LoseReply too, and passes time until nothing has been stored for 20 minutes.
+// Events and Leases do not count. Nor does a heartbeat, which is a write that
+// only moves times, at most once a second.
+//
+// It fails the test, and names the object, if one object changes 1,000 times, if
+// one gets 1,000 refused or empty writes at more than two a second, or if writes
+// go on for six hours. It needs the virtual time of [Bubble] or
+// [testing/synctest], and fails the test at once without it.
+func (s *Server) Settle() {
+	s.t.Helper()
+	if !inBubble() {
+		s.t.Fatal("fakeserver: Settle needs virtual time; run the test inside fakeserver.Bubble or synctest.Test")
+	}
+	if s.run != nil {
+		s.run.settle()
+	} else if l := s.settle(nil); l != nil {
+		s.t.Fatalf("fakeserver: the controller does not settle: %s", l.text)
+	}
+}
 
-	if err := a.sleep(faultPeriod); err != nil {
-		return err
+func (s *Server) settle(ignore endstate.Rules) *loop {
+	// A loop of writes that takes no virtual time would never let a sleep end.
+	looping := make(chan *loop, 1)
+	sleep := func(d time.Duration) *loop {
+		select {
+		case <-time.After(d):
+			return nil
+		case l := <-looping:
+			return l
+		}
+	}
+	began, a := time.Now(), newActivity(ignore)
+	defer s.observe(observer{request: func(e exchange) {
+		if _, l := a.count(e); l != nil && len(looping) == 0 {
+			looping <- l
+		}
+	}})()
+
+	if l := sleep(faultPeriod); l != nil {
+		return l
 	}
 	s.locked(s.endFaults)
 	for wait := quietPeriod; wait > 0; {
-		if err := a.sleep(wait); err != nil {
-			return err
+		if l := sleep(wait); l != nil {
+			return l
 		}
-		var lastWrite time.Time
-		var lastObject string
-		s.locked(func() { lastWrite, lastObject = a.lastWrite, a.lastObject })
-		if lastWrite.Sub(began) >= longestBusy {
-			return fmt.Errorf("writes went on for %v, the last to %s", longestBusy, lastObject)
+		var last exchange
+		s.locked(func() { last = a.last })
+		if last.at.Sub(began) >= longestBusy {
+			return loopOfChanges(last, fmt.Sprintf("writes went on for %v, the last to %s", longestBusy, last.object()))
 		}
-		wait = quietPeriod - time.Since(lastWrite)
+		wait = time.Until(last.at.Add(quietPeriod))
 	}
 	synctest.Wait()
 	return nil
@@ -68,49 +116,101 @@ func inBubble() bool {
 	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the reading
 }
 
-// activity counts what is stored while Settle runs. A nil one counts nothing.
+// loop says why a controller does not settle.
+type loop struct {
+	last exchange
+	text string
+}
+
+// loopOfChanges adds to text the fields that the last write changed.
+func loopOfChanges(last exchange, text string) *loop {
+	if last.old == nil || last.updated == nil {
+		return &loop{last, text}
+	}
+	var paths []string
+	for _, c := range endstate.Changes(last.old.Object, last.updated.Object) {
+		paths = append(paths, string(c.Path))
+	}
+	if len(paths) == 0 {
+		paths = []string{"the order of a list, or managedFields"}
+	}
+	return &loop{last, text + ", lately in " + strings.Join(firstOf(paths, 4), ", ")}
+}
+
+// activity tells the writes of a controller that is still at work from those of
+// one that loops. The server's lock guards it.
 type activity struct {
-	changes         map[string]int
-	lastWrite       time.Time
-	lastObject      string
-	writesInInstant int
+	ignore  endstate.Rules // fields whose changes are as harmless as those of times
+	objects map[objectKey]*objectActivity
 
-	// looping interrupts Settle's sleep, which a loop of writes that takes no
-	// virtual time would never let end.
-	looping chan error
+	last              exchange // the last stored write that was no heartbeat
+	writesWithNoPause int
 }
 
-func (a *activity) count(resource string, name objectName) {
-	if a == nil || isHousekeeping(resource) {
-		return
-	}
-	if now := time.Now(); now.After(a.lastWrite) {
-		a.lastWrite, a.writesInInstant = now, 0
-	}
-	a.lastObject = resource + " " + name.String()
-	a.changes[a.lastObject]++
-	a.writesInInstant++
-
-	var err error
-	switch {
-	case a.changes[a.lastObject] == mostChangesOfOneObject:
-		err = fmt.Errorf("%s changed %d times", a.lastObject, mostChangesOfOneObject)
-	case a.writesInInstant == mostWritesInOneInstant:
-		err = fmt.Errorf("%d writes took no time, the last to %s", mostWritesInOneInstant, a.lastObject)
-	default:
-		return
-	}
-	select {
-	case a.looping <- err:
-	default:
-	}
+type objectKey struct {
+	resource schema.GroupResource
+	name     objectName
 }
 
-func (a *activity) sleep(d time.Duration) error {
-	select {
-	case <-time.After(d):
+type objectActivity struct {
+	changes     int
+	heartbeats  flowcontrol.PassiveRateLimiter
+	futile      int
+	futileSince time.Time
+}
+
+func newActivity(ignore endstate.Rules) *activity {
+	return &activity{ignore: ignore, objects: map[objectKey]*objectActivity{}, last: exchange{at: time.Now()}}
+}
+
+// count reports whether e made progress, and the loop that it completes, if any.
+func (a *activity) count(e exchange) (progress bool, _ *loop) {
+	if e.effect == effectRead || isHousekeeping(e.resource.Resource) {
+		return false, nil
+	}
+	key := objectKey{e.resource, e.name}
+	o := a.objects[key]
+	if o == nil {
+		o = &objectActivity{heartbeats: flowcontrol.NewTokenBucketPassiveRateLimiter(heartbeatsPerSecond, heartbeatBurst)}
+		a.objects[key] = o
+	}
+	if e.effect != effectStored {
+		return false, o.countFutile(e)
+	}
+	if a.changesNothingOfNote(e) && o.heartbeats.TryAccept() {
+		return false, nil
+	}
+	if e.at.Sub(a.last.at) >= time.Second {
+		a.writesWithNoPause = 0
+	}
+	a.last = e
+	a.writesWithNoPause++
+	switch o.changes++; {
+	case o.changes == mostChangesOfOneObject:
+		return true, loopOfChanges(e, fmt.Sprintf("%s changed %d times", e.object(), o.changes))
+	case a.writesWithNoPause == mostWritesWithNoPause:
+		return true, loopOfChanges(e, fmt.Sprintf("%d writes came with no pause, the last to %s", a.writesWithNoPause, e.object()))
+	}
+	return true, nil
+}
+
+func (a *activity) changesNothingOfNote(e exchange) bool {
+	if e.old == nil || e.updated == nil {
+		return a.ignore.Cover(e.resource, "")
+	}
+	changes := endstate.Changes(e.old.Object, e.updated.Object)
+	return len(changes) > 0 && !slices.ContainsFunc(changes, func(c endstate.Change) bool {
+		return !c.MovesTime() && !a.ignore.Cover(e.resource, c.Path)
+	})
+}
+
+func (o *objectActivity) countFutile(e exchange) *loop {
+	if e.at.Sub(o.futileSince) >= futilePeriod {
+		o.futile, o.futileSince = 0, e.at
+	}
+	if o.futile++; o.futile != mostFutileWrites+1 {
 		return nil
-	case err := <-a.looping:
-		return err
 	}
+	return &loop{e, fmt.Sprintf("%s got %d refused or empty writes in %v; the last %s: %s",
+		e.object(), mostFutileWrites, e.at.Sub(o.futileSince).Round(time.Second), e.verb, e.outcome(""))}
 }

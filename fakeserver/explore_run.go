@@ -1,0 +1,249 @@
+package fakeserver
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/bubble"
+)
+
+const (
+	restartDelay    = time.Second
+	longestShutdown = time.Minute // after which Run is left behind
+
+	// Each calm run begins at another time and resourceVersion, so that whatever a
+	// controller derives from those differs among them, and is not compared.
+	calmTimeStep    = time.Hour + time.Minute + time.Second + time.Millisecond
+	calmVersionStep = 1000
+)
+
+// run is one run of a Scenario. The bubble's own goroutine only waits, while one
+// goroutine runs the script and another the controller, so that a problem can
+// end the run while the script sleeps.
+type run struct {
+	*exploration
+	server *Server
+	log    *runLog
+
+	process atomic.Pointer[process] // the latest life of the controller
+	aborted chan problem            // takes the first problem that ends the run
+}
+
+// process holds the context of one call of Run, which ends in a crash or with the run.
+type process struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
+// run makes one run in a bubble of its own.
+func (x *exploration) run(t *testing.T, f fault) *result {
+	x.runs++
+	var finished atomic.Pointer[result]
+	err := bubble.Run(t, func(t *testing.T) {
+		steps := 0
+		if f.isCalm() {
+			steps = len(x.calm)
+		}
+		time.Sleep(time.Duration(steps) * calmTimeStep)
+		r := &run{exploration: x, server: New(t, x.Server), aborted: make(chan problem, 1)}
+		r.log = newRunLog(f, x.ignore, r.abort)
+		r.server.locked(func() {
+			r.server.run = r
+			r.server.version += uint64(steps) * calmVersionStep
+		})
+		finished.Store(r.perform(t))
+	})
+	switch {
+	case err != nil:
+		return &result{fault: f, problems: []problem{{key: "stall", text: err.Error(), final: true}}}
+	case finished.Load() == nil:
+		return &result{} // New has refused the options, and said why.
+	}
+	return finished.Load()
+}
+
+func (r *run) perform(t *testing.T) *result {
+	defer r.server.observe(observer{request: r.log.add, afterWrite: r.faultAfter})()
+	t.Cleanup(bubble.OnPanic(r.panicked))
+	r.startFault()
+
+	ctx, stop := context.WithCancel(context.Background())
+	if !testing.Verbose() {
+		ctx = klog.NewContext(ctx, klog.Logger{})
+	}
+	stopped, scripted := make(chan struct{}), make(chan struct{})
+	var res *result
+	var scriptEnded, scriptFailed bool
+	go func() {
+		defer close(stopped)
+		time.Sleep(time.Nanosecond) // The script goes first, until it blocks.
+		for ctx.Err() == nil {
+			r.live(ctx)
+		}
+	}()
+	go func() {
+		defer close(scripted)
+		if r.Script != nil {
+			r.Script(t, r.server)
+		}
+		scriptEnded, scriptFailed = true, t.Failed()
+		r.checkIgnore(t)
+		r.settleOrAbort()
+		res = r.log.result(r.server, true)
+		if r.Check != nil {
+			r.Check(t, r.server)
+		}
+	}()
+
+	select {
+	case <-scripted:
+	case p := <-r.aborted:
+		r.abort(p)
+	}
+	stop()
+	if len(r.aborted) > 0 {
+		aborted := r.log.result(r.server, false, <-r.aborted)
+		r.awaitPause()
+		return aborted
+	}
+	switch {
+	case res == nil && (scriptEnded || !t.Failed()):
+		res = &result{} // Ignore is wrong, or Script has skipped the test.
+	case res == nil || scriptFailed:
+		res = r.log.result(r.server, false, problem{key: "script", final: true, text: "Script failed, with the message above. " +
+			"If it relies on the controller's work, it must first sleep for a minute or call Settle."})
+	case t.Failed():
+		res.problems = append(res.problems, problem{key: "check", final: true, text: "Check failed, with the message above."})
+	case res.fault.isCalm() && !res.heardFromController:
+		res.problems = append(res.problems, problem{key: "silent", text: "The controller made no request. Run must build its clients from the config that it is given."})
+	}
+	<-stopped
+	// Time stops when the bubble's own goroutine ends, and whoever sleeps then is never freed.
+	time.Sleep(longestShutdown)
+	return res
+}
+
+// awaitPause lets the script of an aborted run finish its requests. It is left
+// asleep after that, whereas a request would fail as the test's context ends.
+func (r *run) awaitPause() {
+	const pause, mostPauses = 50 * time.Millisecond, 100
+	for range mostPauses {
+		began := time.Now()
+		time.Sleep(pause)
+		var last time.Time
+		if r.server.locked(func() { last = r.log.lastRequestOfTest }); last.Before(began) {
+			return
+		}
+	}
+}
+
+// live calls Run, and returns after a crash or once ctx ends.
+func (r *run) live(ctx context.Context) {
+	l, p, returned := r.server.newLife(), &process{}, make(chan struct{})
+	p.ctx, p.end = context.WithCancel(ctx)
+	r.process.Store(p)
+	outcome := "Run ended its goroutine."
+	go func() {
+		defer close(returned)
+		defer func() {
+			if value := recover(); value != nil {
+				outcome = "Run panicked: " + bubble.DescribePanic(value)
+			}
+		}()
+		outcome = describeEarlyReturn(r.Run(p.ctx, l.config()))
+	}()
+	select {
+	case <-returned:
+	case <-p.ctx.Done():
+	}
+	if p.ctx.Err() == nil {
+		r.abort(problem{key: "returned", text: outcome})
+		<-ctx.Done()
+	}
+	l.cutOff()
+	select {
+	case <-returned:
+	case <-time.After(longestShutdown):
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(restartDelay):
+		r.server.locked(func() {
+			r.server.timeline.add(entry{exchange: exchange{at: time.Now(), sender: byController}, note: "starts again"})
+		})
+	}
+}
+
+func describeEarlyReturn(err error) string {
+	switch {
+	case err == nil:
+		return "Run returned nil before its context ended. It must block for as long as the controller runs."
+	case strings.Contains(err.Error(), "controller with name") && strings.Contains(err.Error(), "already exists"):
+		return fmt.Sprintf("Run returned early: %v\nRun is called many times in one process, so set Controller.SkipNameValidation in the manager's options.", err)
+	case strings.Contains(err.Error(), "listen"):
+		return fmt.Sprintf("Run returned early: %v\nA run can have no sockets. Turn off the metrics server with Metrics.BindAddress: \"0\", and serve no probes, pprof or webhooks.", err)
+	}
+	return fmt.Sprintf("Run returned early: %v", err)
+}
+
+// faultAfter ends Run's context before the server cuts its config off, so that
+// the controller does not take its own crash for an outage.
+func (r *run) faultAfter(e exchange) faultKind {
+	kind := r.log.faultAfter(e)
+	if kind == faultCrash {
+		r.process.Load().end()
+	}
+	return kind
+}
+
+// panicked ignores what goroutines do after a crash, when they would not exist.
+func (r *run) panicked(description string) {
+	if p := r.process.Load(); p != nil && p.ctx.Err() == nil {
+		// The value may name an object or an address, but the calls are the same each time.
+		_, calls, _ := strings.Cut(description, "\n")
+		r.abort(problem{key: "panic" + calls, text: "The controller panicked: " + description})
+	}
+}
+
+// abort ends the run. It does not block, so an observer may call it.
+func (r *run) abort(p problem) {
+	select {
+	case r.aborted <- p:
+	default:
+	}
+}
+
+func (r *run) startFault() {
+	if start := r.log.fault.start; start != nil {
+		start(r.server)
+	}
+}
+
+// settle is Settle for a Script, whose later steps must meet the fault too.
+func (r *run) settle() {
+	r.settleOrAbort()
+	r.startFault()
+}
+
+func (r *run) settleOrAbort() {
+	if l := r.server.settle(r.ignore); l != nil {
+		r.server.locked(func() { r.abort(r.log.problemOf(l)) })
+		runtime.Goexit()
+	}
+}
+
+// checkIgnore comes after the script, which may create CRDs.
+func (r *run) checkIgnore(t *testing.T) {
+	for i, rule := range r.ignore {
+		if !r.server.serves(rule.Resource) {
+			t.Fatalf(`fakeserver: Scenario.Ignore has %q, but the server has no resource %q; use the plural in lower case, such as "statefulsets"`, r.Ignore[i], rule.Resource)
+		}
+	}
+}
