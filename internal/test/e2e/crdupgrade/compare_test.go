@@ -3,7 +3,6 @@ package crdupgrade
 import (
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
@@ -86,6 +85,9 @@ func TestAStoredObjectChangesExactlyWhereCompareSays(t *testing.T) {
 	}{
 		{"nothing changes", inner, inner, "{}", 0},
 		{"added, changed and dropped", object("a: " + plain + ", b: " + one + ", c: " + one), object("a: " + one + ", b: " + two + ", c: " + plain), "{}", 3},
+		{"nullable is dropped beside a default", object("b: {type: integer, default: 1, nullable: true}"), inner, "{b: null}", 1},
+		{"also for an item", list("{type: integer, default: 1, nullable: true}"), list(one), "[null]", 1},
+		{"nullable is kept beside a default", object("b: {type: integer, default: 1, nullable: true}"), object("b: {type: integer, default: 1, nullable: true}"), "{b: null}", 0},
 		{"a new field", object(""), inner, "{}", 1},
 		{"a removed field", inner, object(""), "{}", 1},
 		{"in the items of a list", list(inner), list(object("b: " + two)), "[{}]", 1},
@@ -117,13 +119,7 @@ func TestAStoredObjectChangesExactlyWhereCompareSays(t *testing.T) {
 
 			after := upgrade(t, decodeCRD(t, next), "next", read)
 
-			var listed []string
-			for _, change := range changes {
-				listed = append(listed, change.Path)
-			}
-			// An item is no field, and appears only as part of its list's default.
-			felt := slices.DeleteFunc(differences("spec.x", fieldX(t, before), fieldX(t, after)), func(path string) bool { return strings.HasSuffix(path, "[]") })
-			assert.ElementsMatch(t, listed, felt)
+			assertChangedAsListed(t, changes, before, after)
 			assert.Equal(t, before.GetResourceVersion(), after.GetResourceVersion(), "nobody wrote to the object")
 		})
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
@@ -28,6 +29,7 @@ type crd = apiextensionsv1.CustomResourceDefinition
 var (
 	crds    apiextensions.CustomResourceDefinitionInterface
 	objects dynamic.Interface
+	builtIn kubernetes.Interface
 )
 
 const patience, pollEvery = time.Minute, 20 * time.Millisecond
@@ -46,6 +48,7 @@ func TestMain(m *testing.M) {
 	config.WarningHandler = rest.NoWarnings{}
 	crds = apiextensions.NewForConfigOrDie(config).CustomResourceDefinitions()
 	objects = dynamic.NewForConfigOrDie(config)
+	builtIn = kubernetes.NewForConfigOrDie(config)
 	m.Run()
 }
 
