@@ -64,7 +64,8 @@ type Options struct {
 	//   - If only times that were set, or the messages of conditions, have changed, a
 	//     healthy key is under this pace too. Once the Burst is used up, each wait in a
 	//     row is twice as long, up to 5 minutes, and lets two wake-ups through. The waits
-	//     do not grow while someone else changes the status during them.
+	//     do not grow while someone else changes the status during them, nor for a key
+	//     that rests between its writes for longer than a sync takes.
 	//   - A failing key leaves such times and messages to its retry. It is woken within
 	//     a second of its recovery, or after 5 minutes.
 	//

@@ -38,7 +38,8 @@ func (p Pace) validate(name string) error {
 //
 // With a longestWait it also slows a key that keeps waking itself. Once the Burst is
 // used up, the waits come in a row, and each is twice as long as the last. The row
-// ends when the key has been left alone for an Interval after a wait.
+// ends when the key has been left alone for an Interval after a wait, or for much
+// longer than its own write takes to come back.
 type pacer[K comparable] struct {
 	pace        Pace
 	longestWait time.Duration // longestWait is zero if waits do not grow.
@@ -59,6 +60,19 @@ type pacedKey struct {
 	doublings int
 	mayPass   bool // mayPass lets one more wake-up through after a wait.
 	joined    bool // joined says that a further event came during the latest wait.
+
+	// echo is the time from the end of the latest wait to the next event.
+	echo time.Duration
+}
+
+// echoMargin allows for a request that is slower than the one before.
+const echoMargin = 100 * time.Millisecond
+
+// endsRow reports whether an event that follows the last wake-up by gap is too late to
+// come from the sync that this started. A job that runs every few seconds, and plans
+// each run from the event of the last, is driven by its timer and must not be slowed.
+func (k *pacedKey) endsRow(gap, interval time.Duration) bool {
+	return gap > interval || !k.mayPass && gap > 2*k.echo+echoMargin
 }
 
 func (p *pacer[K]) wake(key K) { p.queue.addPaced(key, p.waitFor(key)) }
@@ -83,7 +97,8 @@ func (p *pacer[K]) waitFor(key K) time.Duration {
 }
 
 func (p *pacer[K]) nextWait(state *pacedKey, now time.Duration) time.Duration {
-	if now-state.lastWake > p.pace.Interval {
+	gap := now - state.lastWake
+	if state.endsRow(gap, p.pace.Interval) {
 		state.inRow, state.doublings = false, 0
 	}
 	if !state.inRow {
@@ -96,7 +111,7 @@ func (p *pacer[K]) nextWait(state *pacedKey, now time.Duration) time.Duration {
 	}
 	if state.mayPass {
 		// A controller that stamps the time stops once two syncs fall in one second.
-		state.mayPass = false
+		state.mayPass, state.echo = false, gap
 		return 0
 	}
 	// A key that only wakes itself is silent while it waits. If it was not, someone else

@@ -96,6 +96,17 @@ func TestAJobThatPlansItsNextRunFromItsOwnStatusEventKeepsRunning(t *testing.T) 
 	}
 }
 
+func TestAJobThatRunsEveryFewSecondsIsNeverSlowedLikeALoop(t *testing.T) {
+	for _, period := range []time.Duration{2 * time.Second, 7 * time.Second} {
+		for name, ours := range bothQueues {
+			runs := append(runFor(t, ours, 20*time.Minute, job(period, func() bool { return false })), 20*time.Minute)
+			for i := 1; i < len(runs); i++ {
+				require.LessOrEqual(t, runs[i]-runs[i-1], 2*timeBound+time.Second, "each %v, on %s", period, name)
+			}
+		}
+	}
+}
+
 func TestAJobThatFailsOnceMissesNoRun(t *testing.T) {
 	for name, start := range map[string]loop{"stock": stockLoop, "a Queue": defaults, "client-go's queue": bothQueues["client-go's queue"]} {
 		attempts := 0
