@@ -43,7 +43,7 @@ func causeOfUpdate(old, updated metav1.Object, diff change.Diff) Cause {
 	case old.GetUID() != updated.GetUID():
 		return CauseOf(nil, updated)
 	case change.ReplacedOrDeleted(old, updated):
-		paths = append([]string{"metadata.deletionTimestamp"}, paths...)
+		paths = append([]string{record.DeletionBegun}, paths...)
 	case len(paths) > 0:
 	case old.GetGeneration() != updated.GetGeneration():
 		paths = []string{"metadata.generation"}
@@ -100,6 +100,10 @@ func (q *Queue[K]) noteWrite(key K, obj record.Object, deleted bool) {
 }
 
 func (q *Queue[K]) logLoop(loop *record.Loop) {
+	if loop.Recreated {
+		q.logger.Info("A key is in a loop: its syncs keep deleting the object that they have just created", "key", loop.Key, "object", loop.Object)
+		return
+	}
 	if len(loop.Fields) == 0 {
 		q.logger.Info("A key keeps sending writes that change nothing", "key", loop.Key, "object", loop.Object, "wokenBy", loop.WokenBy)
 		return

@@ -63,10 +63,15 @@ type Config struct {
 	//
 	// A key is in a loop if, 30 times in a minute, it was woken by fields that its own
 	// syncs write, and rewrote their object; or if a pace has slowed that for five minutes;
-	// or if more than 60 of its syncs in a minute only sent writes that changed nothing.
-	// Syncs that news from elsewhere explains do not count. The queue knows only the
-	// writes that are reported to [Queue.Track]. A key is logged hourly at most, and all
-	// keys together in ten lines a minute.
+	// or if it as often deleted an object whose creation by the key had woken it; or if more
+	// than 60 of its syncs in a minute only sent writes that changed nothing. Syncs that
+	// news from elsewhere explains do not count, and the count begins again when the key
+	// leaves its own write alone. A key is logged hourly at most, and all keys together in
+	// ten lines a minute.
+	//
+	// The queue knows only the writes that are reported to [Queue.Track], and only by their
+	// versions. If someone else changes an object faster than it is synced, a write that
+	// changed nothing comes back with that version, and can be taken for the key's own.
 	Logger klog.Logger
 }
 

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/cache"
@@ -113,6 +114,12 @@ func stampsItsStatus(took time.Duration) func(*watched) {
 	}
 }
 
+func recreatesItsSecret(w *watched) {
+	secrets := w.CoreV1().Secrets("shop")
+	w.writes["secrets"].Deleted(web, w.cached("secrets"), secrets.Delete(w.ctx, "web", metav1.DeleteOptions{}))
+	w.writes["secrets"].Wrote(web, testkit.Must(secrets.Create(w.ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "web"}}, metav1.CreateOptions{})), nil)
+}
+
 func TestEachLoopIsLoggedOnceWithItsField(t *testing.T) {
 	tests := []struct {
 		name   string
@@ -141,6 +148,8 @@ func TestEachLoopIsLoggedOnceWithItsField(t *testing.T) {
 			w.patch("rival", "secrets", `{"metadata":{"annotations":{"example.com/tier":"hunter3"}}}`)
 		},
 			length: 30 * time.Second, want: `object="Secret shop/web" fields="metadata.annotations.example.com/tier" alsoWrittenBy="rival"`},
+		{name: "a child that is deleted and made again each time", sync: recreatesItsSecret, length: 2 * time.Minute,
+			want: `just created key="shop/web" object="Secret shop/web"`},
 		{name: "writes that change nothing", sync: func(w *watched) {
 			w.write("replicasets", `{"spec":{"replicas":3}}`)
 			w.queue.AddAfter(web, 500*time.Millisecond)
@@ -200,6 +209,49 @@ func TestABusyButHealthyControllerLogsNoLoop(t *testing.T) {
 			assert.Zero(t, w.queue.Stats().Looping)
 		})
 	}
+}
+
+func TestAKeyThatPollsAndStampsTheTimeLogsNoLoop(t *testing.T) {
+	for _, period := range []time.Duration{1500 * time.Millisecond, 5 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			w := startWatched(t, fake.NewSimpleClientset(), 20*time.Millisecond, func(w *watched) {
+				stampsItsStatus(10 * time.Millisecond)(w)
+				w.queue.AddAfter(web, period)
+			})
+			pass(200 * period)
+			assert.Empty(t, w.log.String(), period)
+		})
+	}
+}
+
+func TestAKeyThatRunsShortJobsOneAfterAnotherLogsNoLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := testkit.NewLog(0)
+		s, q := startSource(t), newQueue(t, queue.Config{Logger: log.Logger})
+		writes := testkit.Must(q.Track(s.informer))
+		for version := 2; version < 200; version += 3 {
+			name := testkit.Name(version)
+			created, done := podAt(name, version), podAt(name, version+1)
+			done.Status.Phase = corev1.PodSucceeded
+
+			q.Add(web)
+			q.Get()
+			writes.Wrote(web, created, nil)
+			q.Done(web)
+			s.send(done)
+			q.NoteCause(web, queue.CauseOf(nil, created))
+			q.NoteCause(web, queue.CauseOf(created, done))
+
+			q.Add(web)
+			q.Get()
+			writes.Deleted(web, done, nil)
+			q.Done(web)
+			s.sendAs(watch.Deleted, podAt(name, version+2))
+			q.NoteCause(web, queue.CauseOf(podAt(name, version+2), nil))
+		}
+		assert.Contains(t, q.Explain(web), "woken by the deletion of Pod shop/"+testkit.Name(197)+" (its own write)")
+		assert.Empty(t, log.String())
+	})
 }
 
 func TestLoopsAreLoggedHourlyAndTenAMinuteAtMost(t *testing.T) {

@@ -27,8 +27,10 @@ const (
 type Loop struct {
 	Key, Object string
 	// Fields are those that the key's syncs keep rewriting, and that keep waking it.
-	// There are none if its writes change nothing.
+	// There are none if its writes change nothing, or the object is Recreated.
 	Fields []string
+	// Recreated says that the key's syncs keep creating an object and deleting it.
+	Recreated bool
 	// Rival is another manager who writes those fields, if one is known.
 	Rival string
 	// WokenBy says what woke the latest sync.
@@ -43,6 +45,7 @@ type Loop struct {
 type loopDetector struct {
 	written      []writtenObject
 	emptySyncs   minuteCount
+	recreations  minuteCount
 	loopingUntil time.Duration
 	quietUntil   time.Duration // No line is logged before quietUntil.
 }
@@ -54,7 +57,9 @@ type writtenObject struct {
 	changedAt                time.Duration // changedAt is the beginning of the sync that last did.
 	fields                   []string      // fields are those that such a write changed.
 	manager, rival           string
+	deleted                  bool
 
+	selfWoken             bool // selfWoken says that the last rewrite answered the key's own write.
 	rewrites              minuteCount
 	paced                 int
 	firstPaced, lastPaced time.Duration
@@ -67,18 +72,32 @@ func (d *loopDetector) find(id uint64) *writtenObject {
 	return nil
 }
 
+func (d *loopDetector) findOrAdd(id uint64) *writtenObject {
+	if w := d.find(id); w != nil {
+		return w
+	}
+	if len(d.written) == writtenPerKey {
+		stalest := slices.MinFunc(d.written, func(a, b writtenObject) int { return cmp.Compare(a.changedAt, b.changedAt) })
+		d.written = slices.DeleteFunc(d.written, func(w writtenObject) bool { return w.id == stalest.id })
+	}
+	d.written = append(d.written, writtenObject{id: id})
+	return &d.written[len(d.written)-1]
+}
+
+func (d *loopDetector) noteDeletion(s *Sync, obj Object) {
+	w := d.findOrAdd(obj.id)
+	w.deleted, w.changedAt = true, s.began
+}
+
+func (d *loopDetector) hasDeleted(id uint64) bool {
+	w := d.find(id)
+	return w != nil && w.deleted
+}
+
 // noteWrite reports whether the write may have changed its object. It did not if the
 // reply has a version that the key had met before the sync began.
 func (d *loopDetector) noteWrite(s *Sync, obj Object) (changed bool) {
-	w := d.find(obj.id)
-	if w == nil {
-		if len(d.written) == writtenPerKey {
-			stalest := slices.MinFunc(d.written, func(a, b writtenObject) int { return cmp.Compare(a.changedAt, b.changedAt) })
-			d.written = slices.DeleteFunc(d.written, func(w writtenObject) bool { return w.id == stalest.id })
-		}
-		d.written = append(d.written, writtenObject{id: obj.id})
-		w = &d.written[len(d.written)-1]
-	}
+	w := d.findOrAdd(obj.id)
 	wokeIt := slices.ContainsFunc(s.events.list, func(e Event) bool { return e.id == obj.id && e.version == obj.version })
 	if obj.version != "" && (obj.version == w.version || wokeIt) {
 		w.version = obj.version
@@ -91,6 +110,9 @@ func (d *loopDetector) noteWrite(s *Sync, obj Object) (changed bool) {
 
 // noteEvent reports whether e shows one of the key's own writes.
 func (d *loopDetector) noteEvent(e Event) (own bool) {
+	if e.action == Deleted || slices.Contains(e.fields, DeletionBegun) {
+		return d.hasDeleted(e.id)
+	}
 	w := d.find(e.id)
 	if w == nil || e.version == "" || e.version != w.version && e.version != w.previousVersion {
 		return false
@@ -113,8 +135,12 @@ func (e Event) writableFields() []string {
 	})
 }
 
-// InvisibleChange is the path that stands for an update in which the cache shows no change.
-const InvisibleChange = "metadata.resourceVersion"
+const (
+	// InvisibleChange is the path that stands for an update in which the cache shows no change.
+	InvisibleChange = "metadata.resourceVersion"
+	// DeletionBegun is the path that stands for the beginning of a deletion.
+	DeletionBegun = "metadata.deletionTimestamp"
+)
 
 // loopFields returns the fields of e that the key's own syncs write.
 func (d *loopDetector) loopFields(e Event) (fields []string) {
@@ -129,10 +155,7 @@ func (d *loopDetector) loopFields(e Event) (fields []string) {
 }
 
 func (d *loopDetector) noteSync(s *Sync, lines *lineLimit) *Loop {
-	loop := d.rewriteLoop(s)
-	if loop == nil {
-		loop = d.emptyLoop(s)
-	}
+	loop := cmp.Or(d.recreateLoop(s), d.rewriteLoop(s), d.emptyLoop(s))
 	s.rewrote = nil
 	if loop == nil {
 		return nil
@@ -149,6 +172,17 @@ func (d *loopDetector) noteSync(s *Sync, lines *lineLimit) *Loop {
 	return loop
 }
 
+// recreateLoop counts the syncs that only the key's own writes woke, among them the creation
+// of an object that it has deleted again. That object had no time to do anything.
+func (d *loopDetector) recreateLoop(s *Sync) *Loop {
+	i := slices.IndexFunc(s.events.list, func(e Event) bool { return e.action == Created && d.hasDeleted(e.id) })
+	news := s.events.more || slices.ContainsFunc(s.events.list, func(e Event) bool { return !e.own })
+	if i < 0 || news || !s.changedAnything || d.recreations.add(s.ended) < rewritesPerMinute {
+		return nil
+	}
+	return &Loop{Object: s.events.list[i].Object.String(), Recreated: true}
+}
+
 func (d *loopDetector) rewriteLoop(s *Sync) (loop *Loop) {
 	if s.events.more || slices.ContainsFunc(s.events.list, func(e Event) bool { return d.isNews(s, e) }) {
 		return nil
@@ -162,17 +196,25 @@ func (d *loopDetector) rewriteLoop(s *Sync) (loop *Loop) {
 			w.rival = e.manager
 		}
 		countedLater := slices.ContainsFunc(s.events.list[i+1:], func(later Event) bool { return later.id == e.id && len(d.loopFields(later)) > 0 })
-		if !countedLater && slices.Contains(s.rewrote, e.id) && w.countRewrite(s) && loop == nil {
-			loop = &Loop{Object: e.Object.String(), Fields: fields, Rival: w.rival}
+		switch {
+		case countedLater:
+		case slices.Contains(s.rewrote, e.id):
+			if w.selfWoken = e.own; w.countRewrite(s) && loop == nil {
+				loop = &Loop{Object: e.Object.String(), Fields: fields, Rival: w.rival}
+			}
+		case w.selfWoken:
+			// It stops by itself, as one does that polls and stamps the time. In a fight a key
+			// also leaves its own write alone, but there the rival's wakes it again.
+			w.rewrites, w.paced = minuteCount{}, 0
 		}
 	}
 	return loop
 }
 
-// isNews reports whether e is a change that the key did not bring about. The status with
-// which a child answers being rewritten is no news.
+// isNews reports whether e is a change that the key did not bring about, or a deletion,
+// which is progress. The status with which a child answers being rewritten is no news.
 func (d *loopDetector) isNews(s *Sync, e Event) bool {
-	if e.own || len(d.loopFields(e)) > 0 {
+	if e.own && !d.hasDeleted(e.id) || len(d.loopFields(e)) > 0 {
 		return false
 	}
 	return e.action != Updated || len(e.writableFields()) > 0 ||

@@ -126,6 +126,7 @@ func (r *Record) NoteWrite(s *Sync, obj Object, deleted bool) {
 	w := write{Object: obj}
 	if deleted {
 		w.effect = effectDeleted
+		h.loops.noteDeletion(s, obj)
 	} else if !h.loops.noteWrite(s, obj) {
 		w.effect = effectNone
 	}
@@ -177,7 +178,7 @@ func (r *Record) Looping(now time.Duration) (keys []string) {
 
 // attribute finds out whether e shows one of the key's own writes, by its version.
 func (h *history) attribute(e *Event) {
-	if e.own = e.action != Deleted && h.loops.noteEvent(*e); !e.own {
+	if e.own = h.loops.noteEvent(*e); !e.own || e.action == Deleted {
 		return
 	}
 	for _, s := range h.syncs {
