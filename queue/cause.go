@@ -2,6 +2,8 @@ package queue
 
 import (
 	"fmt"
+	"hash/maphash"
+	"reflect"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -115,4 +117,32 @@ func (q *Queue[K]) logLoop(loop *record.Loop) {
 	q.logger.Info("A key is in a loop: its syncs keep writing the fields that wake it", values...)
 }
 
-func keyText[K comparable](key K) string { return record.Key(fmt.Sprint(key)) }
+var keySeed = maphash.MakeSeed()
+
+// keyText never reads what a key points to. That can be a whole Secret, or change at this
+// moment, or have a String method that takes a lock while the queue's is held.
+func keyText[K comparable](key K) string {
+	if printsAPointer(reflect.ValueOf(key)) {
+		return fmt.Sprintf("%T#%x", key, maphash.Comparable(keySeed, key))
+	}
+	return record.Key(fmt.Sprint(key))
+}
+
+// printsAPointer reports whether fmt could follow a pointer in v. It cannot call the
+// methods of a private field, and a value with a String method speaks for itself.
+func printsAPointer(v reflect.Value) bool {
+	switch {
+	case !v.IsValid() || !v.CanInterface():
+	case v.Kind() == reflect.Pointer:
+		return true
+	case v.Kind() == reflect.Interface:
+		return printsAPointer(v.Elem())
+	case v.Kind() == reflect.Struct && !v.Type().Implements(reflect.TypeFor[fmt.Stringer]()):
+		for i := range v.NumField() {
+			if printsAPointer(v.Field(i)) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -228,7 +228,7 @@ func (e *Enqueuer[K]) OnUpdate(oldObj, newObj any) {
 func (e *Enqueuer[K]) onNewGeneration(key K, kind change.Kind) {
 	switch {
 	case e.opts.SpreadUpdates:
-		e.Spread(key)
+		e.spread(key, record.ByAdd) // The event is its cause, and no resync.
 	case kind == change.StatusAndGeneration && e.opts.Changed == nil:
 		e.status.strict.wake(key)
 	default:

@@ -21,7 +21,7 @@ import (
 //	syncing  A worker has the key. Done leads to any of the others.
 //
 // In any state a key can also have holds (writes.go), timers (timers.go) and a
-// run of failures (budget.go). An idle key with none of these has no entry. A
+// run of failures (retries.go). An idle key with none of these has no entry. A
 // pause changes no key's state: it only makes Get wait.
 type keyState uint8
 

@@ -169,11 +169,11 @@ Longest waits
 Failing
   broken: Fatal after 0s: no such port
 
-Keys of the last 4 syncs, which took 2s
+Keys of the last 4 syncs, in the past 2s
     3  shop/web
     1  broken
 
-Causes of the last 4 syncs, which took 2s
+Causes of the last 4 syncs, in the past 2s
     3  an update of Deployment: status.replicas
     1  a call of Add, with no known cause
 
@@ -224,6 +224,53 @@ func TestTheRecordKeepsNoValueAndNoObject(t *testing.T) {
 	for _, s := range kept {
 		assert.Nil(t, s.Value())
 	}
+}
+
+func TestWhatAKeyPointsToIsNeverRead(t *testing.T) {
+	type event struct {
+		Action string
+		Object any
+	}
+	secret := &corev1.Secret{StringData: map[string]string{"password": "hunter2"}}
+	for _, key := range []any{secret, event{"update", secret}} {
+		q := queue.New[any](nil, queue.Config{})
+		q.Add(key)
+		q.Get()
+		q.NoteResult(key, "Success", "", false)
+		q.Done(key)
+		q.ShutDown()
+
+		assert.NotContains(t, page(q, "")+q.Explain(key), "hunter2")
+		name, _, _ := strings.Cut(q.Explain(key), ": ")
+		assert.Contains(t, page(q, name), "Success after")
+	}
+}
+
+func TestASpreadEditIsNotCalledAResync(t *testing.T) {
+	q := newQueue(t, queue.Config{})
+	newEnqueuer(t, q, queue.Options{SpreadUpdates: true}).OnUpdate(testkit.Settled("web"), edited(func(d *appsv1.Deployment) { d.Generation++; d.Spec.Paused = true }))
+	assert.Contains(t, q.Explain(web), "woken by an update of Deployment shop/web: spec.paused\n")
+}
+
+func TestAnEditIsNotBlamedOnWhoWritesThatNameInTheStatus(t *testing.T) {
+	q, second := newQueue(t, queue.Config{}), metav1.Unix(1, 0)
+	entry := func(manager, fields string) metav1.ManagedFieldsEntry {
+		e := metav1.ManagedFieldsEntry{Manager: manager, Time: &second, FieldsV1: &metav1.FieldsV1{}}
+		require.NoError(t, e.FieldsV1.UnmarshalJSON([]byte(fields)))
+		return e
+	}
+	q.NoteCause(web, queue.CauseOf(testkit.Settled("web"), edited(func(d *appsv1.Deployment) {
+		d.Spec.Replicas = new(int32)
+		d.ManagedFields = []metav1.ManagedFieldsEntry{entry("kubectl", `{"f:spec":{"f:replicas":{}}}`), entry("kubernetes", `{"f:status":{"f:replicas":{}}}`)}
+	})))
+	assert.Contains(t, q.Explain(web), "spec.replicas (by kubectl)")
+}
+
+func TestTheOverviewListsAKeyThatBacksOffUnderTheUsersLimiter(t *testing.T) {
+	q := queue.New(fixedLimiter(), queue.Config{})
+	defer q.ShutDown()
+	q.AddRateLimited(web)
+	assert.Contains(t, page(q, ""), "Failing\n  shop/web: ")
 }
 
 func TestTheRecordStaysUnderAMebibyte(t *testing.T) {

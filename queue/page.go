@@ -23,8 +23,9 @@ const (
 )
 
 // Handler serves plain text: an overview of the queue or, with ?key=namespace/name, that
-// key's [Queue.Explain]. A key is written as fmt.Sprint prints it. The page shows names
-// and checks no permission, so mount it where only those who may read the log can reach it.
+// key's [Queue.Explain]. A key is written as fmt.Sprint prints it or, if it holds a pointer,
+// as its type and a number. The page shows names and checks no permission, so mount it where
+// only those who may read the log can reach it.
 func (q *Queue[K]) Handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -83,7 +84,7 @@ func (q *Queue[K]) overview() string {
 		default:
 			waiting.add(e)
 		}
-		if e.failures != nil || e.timers[failureTimer] != nil {
+		if e.failures != nil || e.timers[failureTimer] != nil || next != nil && next.reason == record.ByRetry {
 			failing.add(e)
 		}
 	})
@@ -106,7 +107,7 @@ func (q *Queue[K]) overview() string {
 	writeSection(&page, "Failing", failing.total, q.rows(failing.entries, func(e *entry[K]) func() string {
 		return fixed(cmp.Or(q.record.LastOutcome(keyText(e.key)), "its last sync is no longer on record"))
 	}))
-	period := fmt.Sprintf("the last %d syncs, which took %v", recent.Syncs, record.Rounded(recent.Over))
+	period := fmt.Sprintf("the last %d syncs, in the past %v", recent.Syncs, record.Rounded(recent.Over))
 	writeSection(&page, "Keys of "+period, len(recent.Keys), shareRows(recent.Keys))
 	writeSection(&page, "Causes of "+period, len(recent.Causes), shareRows(recent.Causes))
 	page.WriteString("\nAdd ?key=namespace/name for one key.\n")

@@ -96,16 +96,17 @@ func NewEvent(action Action, obj metav1.Object, paths []string) Event {
 	return e
 }
 
-// managerOf returns the latest manager to have written a field with the last name in
-// path. That is a guess, but to parse each entry would cost more than the rest together.
+// managerOf returns the latest manager to have written fields with the first and the last
+// name in path. That is a guess, but to parse each entry would cost more than the rest together.
 func managerOf(obj metav1.Object, path string) (manager string) {
-	name := []byte(strings.TrimRight(path[strings.LastIndex(path, ".")+1:], "[]") + `":`)
+	names := strings.Split(strings.ReplaceAll(path, "[]", ""), ".")
+	first, last := []byte(`"f:`+names[0]+`":`), []byte(names[len(names)-1]+`":`)
 	var latest time.Time
 	for _, entry := range obj.GetManagedFields() {
 		if entry.FieldsV1 == nil || entry.Time != nil && entry.Time.Time.Before(latest) {
 			continue
 		}
-		if fields, err := entry.FieldsV1.MarshalJSON(); err == nil && bytes.Contains(fields, name) {
+		if fields, err := entry.FieldsV1.MarshalJSON(); err == nil && bytes.Contains(fields, first) && bytes.Contains(fields, last) {
 			if manager = entry.Manager; entry.Time != nil {
 				latest = entry.Time.Time
 			}
