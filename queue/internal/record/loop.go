@@ -154,8 +154,8 @@ func (d *loopDetector) loopFields(e Event) (fields []string) {
 	return fields
 }
 
-func (d *loopDetector) noteSync(s *Sync, lines *lineLimit) *Loop {
-	loop := cmp.Or(d.recreateLoop(s), d.rewriteLoop(s), d.emptyLoop(s))
+func (d *loopDetector) noteSync(s *Sync, meanwhile []Event, lines *lineLimit) *Loop {
+	loop := cmp.Or(d.recreateLoop(s), d.rewriteLoop(s, meanwhile), d.emptyLoop(s))
 	s.rewrote = nil
 	if loop == nil {
 		return nil
@@ -183,8 +183,10 @@ func (d *loopDetector) recreateLoop(s *Sync) *Loop {
 	return &Loop{Object: s.events.list[i].Object.String(), Recreated: true}
 }
 
-func (d *loopDetector) rewriteLoop(s *Sync) (loop *Loop) {
-	if s.events.more || slices.ContainsFunc(s.events.list, func(e Event) bool { return d.isNews(s, e) }) {
+// rewriteLoop is also given the events that came during the sync, which may have read
+// their news from the cache.
+func (d *loopDetector) rewriteLoop(s *Sync, meanwhile []Event) (loop *Loop) {
+	if s.events.more || slices.ContainsFunc(slices.Concat(s.events.list, meanwhile), func(e Event) bool { return d.isNews(s, e) }) {
 		return nil
 	}
 	for i, e := range s.events.list {

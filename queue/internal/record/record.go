@@ -163,7 +163,7 @@ func (r *Record) End(s *Sync, now time.Duration) *Loop {
 		h.attribute(&h.pending.list[i])
 	}
 	r.addRecent(recentSync{key: s.key, cause: s.summary(), ended: now})
-	return h.loops.noteSync(s, &r.loopLines)
+	return h.loops.noteSync(s, h.pending.list, &r.loopLines)
 }
 
 // Looping returns the keys that are in a loop.
