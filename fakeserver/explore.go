@@ -24,7 +24,6 @@ type Scenario struct {
 	//
 	// It must not listen on a socket or end the process. A controller-runtime
 	// manager needs Metrics.BindAddress "0" and Controller.SkipNameValidation.
-	// The logger in ctx discards, unless the test runs with -v.
 	Run func(ctx context.Context, config *rest.Config) error
 
 	// Script does what users and the cluster do, through [Server.AdminConfig]. It
@@ -80,8 +79,10 @@ const (
 // runs to rule out chance.
 //
 // The report gives each difference once, with the simplest fault that caused it,
-// a timeline, and the -run flag that repeats that run with a longer timeline. A
-// repeat has the same faults, but goroutines may run in another order.
+// a timeline, and the -run flag that repeats that run. A repeat has the same
+// faults, but goroutines may run in another order. It shows a longer timeline,
+// and what the run writes to standard error through klog, which is otherwise
+// dropped.
 func Explore(t *testing.T, s Scenario) {
 	t.Helper()
 	x, err := newExploration(s)

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/bubble"
 )
 
@@ -47,6 +45,10 @@ func (x *exploration) run(t *testing.T, f fault) *result {
 	x.runs++
 	var finished atomic.Pointer[result]
 	err := bubble.Run(t, func(t *testing.T) {
+		// Every crash makes client-go log pages of errors, which would bury the report.
+		if !x.repeating || f.isCalm() {
+			t.Cleanup(bubble.MuteKlog())
+		}
 		steps := 0
 		if f.isCalm() {
 			steps = len(x.calm)
@@ -75,9 +77,6 @@ func (r *run) perform(t *testing.T) *result {
 	r.startFault()
 
 	ctx, stop := context.WithCancel(context.Background())
-	if !testing.Verbose() {
-		ctx = klog.NewContext(ctx, klog.Logger{})
-	}
 	stopped, scripted := make(chan struct{}), make(chan struct{})
 	var res *result
 	var scriptEnded, scriptFailed bool

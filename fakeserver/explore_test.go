@@ -27,6 +27,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/internal/test/subprocess"
@@ -45,6 +46,7 @@ type syncFunc func(ctx context.Context, p process, input *corev1.ConfigMap) erro
 // "input" or a Pod changes. Like many, it never stops its Event broadcaster.
 func controllerOf(sync syncFunc) func(context.Context, *rest.Config) error {
 	return func(ctx context.Context, config *rest.Config) error {
+		klog.ErrorS(nil, "The controller starts")
 		client := kubernetes.NewForConfigOrDie(config)
 		record.NewBroadcaster().StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
 		p := process{client.CoreV1(), informers.NewSharedInformerFactory(client, 24*time.Hour)}
@@ -133,14 +135,26 @@ func keepOnePod(trustsCache bool) syncFunc {
 			child := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web:1"}}}}
 			child.GenerateName = "web-"
 			child.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: input.Name, UID: input.UID}}
-			if _, err = p.Pods(ns).Create(ctx, child, create); err == nil {
-				_, err = p.ConfigMaps(ns).Patch(ctx, input.Name, types.MergePatchType, []byte(`{"data":{"started":"true"}}`), patch)
-			}
+			_, err = p.Pods(ns).Create(ctx, child, create)
 		case len(live.Items) > 1:
 			err = p.Pods(ns).Delete(ctx, live.Items[0].Name, del)
 		}
 		return err
 	}
+}
+
+// podScenario wakes the controller twice in a second, and in the end deletes the owner of its Pod.
+func podScenario(trustsCache bool, ignore ...string) fakeserver.Scenario {
+	s := scenarioOf(keepOnePod(trustsCache), ignore...)
+	s.Script = func(t *testing.T, s *fakeserver.Server) {
+		for _, name := range []string{"input", "other"} {
+			testkit.Must(adminOf(s).ConfigMaps(ns).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named(name)}, create))
+			time.Sleep(time.Second)
+		}
+		s.Settle()
+		require.NoError(t, adminOf(s).ConfigMaps(ns).Delete(t.Context(), "input", del))
+	}
+	return s
 }
 
 func TestExploreReportsASkippedStepOnceAndHowToRepeatIt(t *testing.T) {
@@ -153,24 +167,22 @@ func TestExploreReportsASkippedStepOnceAndHowToRepeatIt(t *testing.T) {
 		`.*in a calm run:\n.*update secrets shop/b`, report)
 	assert.Contains(t, report, `Ignore: []string{"secrets:metadata.annotations[example.com/text]"}`)
 	assert.Equal(t, 2, strings.Count(report, "--- FAIL"), "the test, and the run to repeat")
+	assert.NotContains(t, report, "The controller starts")
 
 	flag := regexp.MustCompile(`go test -run '(.*)'`).FindStringSubmatch(report)
 	require.NotNil(t, flag)
 	repeat := reportOf(t, scenarioOf(copyTwice(true)), "-test.run="+flag[1])
 	assert.Contains(t, repeat, "1. When the controller crashes after its update of secrets shop/a:")
+	assert.Equal(t, 2, strings.Count(repeat, "The controller starts"), "the log of this run alone")
 }
 
 func TestExploreFindsADuplicateThatWasDeletedAgain(t *testing.T) {
-	assert.Regexp(t, `When watches of pods lag by 4s.*:\s+pods shop/web-\*: the controller created \d, but 1 in the calm runs`, reportOf(t, scenarioOf(keepOnePod(true))))
+	report := reportOf(t, podScenario(true))
+
+	assert.Regexp(t, `1. When watches of pods lag by 4s.*:\s+pods shop/web-\*: the controller created \d, but 1 in the calm runs`, report)
 }
 
 func TestExplorePassesARightController(t *testing.T) {
-	deleteInput := scenarioOf(keepOnePod(false))
-	deleteInput.Script = func(t *testing.T, s *fakeserver.Server) {
-		editInput(t, s)
-		s.Settle()
-		require.NoError(t, adminOf(s).ConfigMaps(ns).Delete(t.Context(), "input", del))
-	}
 	neverReturns := scenarioOf(copyTwice(false))
 	neverReturns.Run = func(ctx context.Context, config *rest.Config) error {
 		_ = controllerOf(copyTwice(false))(ctx, config)
@@ -188,14 +200,14 @@ func TestExplorePassesARightController(t *testing.T) {
 	var calls atomic.Int32
 	for name, s := range map[string]fakeserver.Scenario{
 		"whose steps do not rely on each other":         scenarioOf(copyTwice(false)),
-		"that replaces a child until it sees its owner": deleteInput,
+		"that replaces a child until it sees its owner": podScenario(false),
 		"whose Run never returns":                       neverReturns,
 		"with a random password":                        once(func(*corev1.ConfigMap) string { return rand.Text() }),
 		"with a Unix time":                              once(func(*corev1.ConfigMap) string { return fmt.Sprint(time.Now().Unix()) }),
 		"with a copy of a resourceVersion":              once(func(input *corev1.ConfigMap) string { return input.ResourceVersion }),
 		"with a value on which three calm runs agree":   once(func(*corev1.ConfigMap) string { return fmt.Sprint(calls.Add(1)%9 == 8) }),
 		"whose bug is in an ignored field":              scenarioOf(copyTwice(true), "secrets:metadata.annotations[example.com/text]"),
-		"whose duplicates are of an ignored resource":   scenarioOf(keepOnePod(true), "pods"),
+		"whose duplicates are of an ignored resource":   podScenario(true, "pods"),
 	} {
 		t.Run(name, func(t *testing.T) { fakeserver.Explore(t, s) })
 	}
@@ -310,7 +322,7 @@ func TestAReportOfManyProblemsFitsOnTwoScreens(t *testing.T) {
 	report := reportOf(t, scenarioOf(func(ctx context.Context, p process, input *corev1.ConfigMap) error {
 		for i := range 8 {
 			changed, err := p.annotate(ctx, fmt.Sprint("a", i), "text", input.Data["text"])
-			for j := 0; changed && err == nil && j < 1+max(0, 6-3*i); j++ {
+			for j := 0; changed && err == nil && j < max(1, 6-5*i); j++ {
 				_, err = p.annotate(ctx, fmt.Sprintf("b%d-%d", i, j), "text", input.Data["text"])
 			}
 			if err != nil {

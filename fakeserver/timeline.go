@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	keptEntries     = 2000 // at least; a timeline holds up to twice as many
+	keptEntries       = 2000 // at least; a timeline holds up to twice as many
 	entriesOfAFailure = 20   // what a failing test is shown
 )
 

@@ -18,8 +18,8 @@ import (
 
 const (
 	checkPeriod = 500 * time.Millisecond
-	// A listener stops virtual time for certain. Any other wait may yet end.
-	listenerChecks, otherChecks = 2, 20
+	// The waits in knownStalls never end. Any other one may yet.
+	knownChecks, otherChecks = 2, 20
 )
 
 // Run is [synctest.Test], but it lets goroutines stay blocked after f has
@@ -75,7 +75,6 @@ var (
 	idPattern      = regexp.MustCompile(`\A.*, synctest bubble (\d+)`)
 	runningPattern = regexp.MustCompile(`\Agoroutine \d+ .*\[(running|runnable|preempted)`)
 	durablePattern = regexp.MustCompile(`\A.*\(durable\)`)
-	acceptPattern  = regexp.MustCompile(`(?m)^net\.\(\*\w+Listener\)\.Accept`)
 )
 
 func idIn(stack string) string {
@@ -100,19 +99,28 @@ func stacksOf(id string) []string {
 	}
 }
 
+// knownStalls has advice for a goroutine that waits in one of these calls.
+var knownStalls = []struct{ call, advice string }{
+	{"Listener).Accept", "virtual time cannot pass while a server listens on a socket.\n" +
+		`Turn off the metrics server with Metrics.BindAddress: "0", and serve no probes, pprof or webhooks.`},
+	{"cache.(*Reflector).startResync", "virtual time cannot pass beside an informer of client-go v0.34 that has no resync period.\n" +
+		"Give it a long one in tests, such as a day."},
+}
+
 // stall says why virtual time stands still, once the stacks have been the same
 // for enough checks.
 func stall(stacks []string, unchanged int) error {
-	if unchanged >= listenerChecks && slices.ContainsFunc(stacks, acceptPattern.MatchString) {
-		return errors.New("virtual time cannot pass while a server listens on a socket.\n" +
-			`Turn off the metrics server with Metrics.BindAddress: "0", and serve no probes, pprof or webhooks.`)
+	culprits := slices.DeleteFunc(slices.Clone(stacks), durablePattern.MatchString)
+	for _, known := range knownStalls {
+		if unchanged >= knownChecks && strings.Contains(strings.Join(culprits, "\n"), known.call) {
+			return errors.New(known.advice)
+		}
 	}
-	i := slices.IndexFunc(stacks, func(stack string) bool { return !durablePattern.MatchString(stack) })
-	if unchanged < otherChecks || i < 0 {
+	if unchanged < otherChecks || len(culprits) == 0 {
 		return nil
 	}
 	const mostLines = 15
-	lines := strings.Split(stacks[i], "\n")
+	lines := strings.Split(culprits[0], "\n")
 	return fmt.Errorf("virtual time cannot pass while a goroutine waits for a mutex, for I/O, or on a channel from outside the test:\n%s",
 		strings.Join(lines[:min(len(lines), mostLines)], "\n"))
 }

@@ -25,12 +25,12 @@ func Failure(t *testing.T, f func(*testing.T), flags ...string) string {
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	command := exec.CommandContext(t.Context(), os.Args[0], append([]string{"-test.run=" + pattern, "-test.timeout=5m"}, flags...)...)
 	command.Env = append(os.Environ(), variable+"=1")
-	stdout, err := command.Output()
+	output, err := command.CombinedOutput()
 	var exit *exec.ExitError
-	require.ErrorAs(t, err, &exit, "the test passed:\n%s", stdout)
+	require.ErrorAs(t, err, &exit, "the test passed:\n%s", output)
 	// A panic that ends the process has status 2.
-	require.Equal(t, 1, exit.ExitCode(), "%s\n%s", stdout, exit.Stderr)
-	require.NotContains(t, string(stdout), "race detected", "%s", exit.Stderr)
-	t.Log(string(stdout))
-	return string(stdout)
+	require.Equal(t, 1, exit.ExitCode(), "%s", output)
+	require.NotContains(t, string(output), "DATA RACE")
+	t.Log(string(output))
+	return string(output)
 }
