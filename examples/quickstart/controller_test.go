@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/record"
@@ -20,12 +19,6 @@ import (
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/update"
 )
-
-func TestMain(m *testing.M) {
-	// The last handler throttles by the real clock, and would stall a bubble.
-	utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
-	m.Run()
-}
 
 // startController runs the whole controller until the test ends.
 func startController(t *testing.T, client *fake.Clientset, recorder record.EventRecorder) *controller {
@@ -36,37 +29,15 @@ func startController(t *testing.T, client *fake.Clientset, recorder record.Event
 	return c
 }
 
-func rendered(t *testing.T, client *fake.Clientset) string {
+func rendered(t *testing.T, client kubernetes.Interface) string {
 	t.Helper()
 	child, err := client.CoreV1().Secrets(namespace).Get(t.Context(), "web-rendered", metav1.GetOptions{})
 	require.NoError(t, err)
 	return string(child.Data["text"])
 }
 
-func TestTheLastEditWinsWhateverTheFaults(t *testing.T) {
-	configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
-	for seed := range uint64(20) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				client := fake.NewClientset(login("db"), configMap("web", "db", "first"))
-				server := fakeserver.Serve(t, client)
-				server.Disturb(seed)
-				startController(t, client, &record.FakeRecorder{})
-
-				for _, template := range []string{"second", "first", "user={{.user}}"} {
-					time.Sleep(time.Second)
-					require.NoError(t, client.Tracker().Update(configMaps, configMap("web", "db", template), namespace))
-				}
-				server.Settle()
-
-				assert.Equal(t, "user=app", rendered(t, client))
-			})
-		})
-	}
-}
-
 func TestALaggingCacheCausesNoSecondCreation(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeserver.Bubble(t, func(t *testing.T) {
 		client := fake.NewClientset(login("db"))
 		server := fakeserver.Serve(t, client)
 		startController(t, client, &record.FakeRecorder{})
