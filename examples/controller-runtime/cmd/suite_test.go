@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"io"
-	"log"
 	"os"
 	"sync"
 	"testing"
@@ -12,57 +10,43 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/yaml"
 
 	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
+	"github.com/ctrlsync/ctrlsync/fakeserver"
 )
 
+var crds = []string{"../config/crd/bases"}
+
+// These belong to the test that is running under onServer.
 var (
-	admin         client.Client
-	managerConfig *rest.Config // has only the generated role
-	nobodyConfig  *rest.Config // has no role
-	kubectl       func(args ...string) (stdout, stderr io.Reader, err error)
+	server *fakeserver.Server
+	admin  client.Client
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
-		log.Fatal("KUBEBUILDER_ASSETS is not set; run these tests with: make test")
-	}
 	ctrl.SetLogger(klog.Logger{})
-	env := &envtest.Environment{
-		CRDDirectoryPaths: []string{"../config/crd/bases"}, ErrorIfCRDPathMissing: true,
-		UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: 2 * time.Minute,
-	}
-	env.ControlPlane.GetAPIServer().Configure().
-		Set("bind-address", "127.0.0.1").Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
-	defer func() { check(env.Stop()) }()
-	config := must(env.Start())
-
+	klog.SetLogger(klog.Logger{})
 	check(examplev1.AddToScheme(scheme.Scheme))
-	admin = must(client.New(config, client.Options{}))
-	role := &rbacv1.ClusterRole{}
-	check(yaml.Unmarshal(must(os.ReadFile("../config/rbac/role.yaml")), role))
-	check(admin.Create(context.Background(), role))
-	check(admin.Create(context.Background(), &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: "manager"},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "manager"}},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: role.Name},
-	}))
-	managerConfig = must(env.AddUser(envtest.User{Name: "manager"}, &rest.Config{QPS: -1})).Config()
-	nobodyConfig = must(env.AddUser(envtest.User{Name: "nobody"}, &rest.Config{QPS: -1})).Config()
-	kubectl = must(must(env.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, nil)).Kubectl()).Run
 	m.Run()
+}
+
+// onServer runs test in virtual time, on a server of its own that has the CRD.
+func onServer(t *testing.T, opts fakeserver.Options, test func(*testing.T)) {
+	fakeserver.Bubble(t, func(t *testing.T) {
+		opts.CRDs = crds
+		server = fakeserver.New(t, opts)
+		admin = must(client.New(server.AdminConfig(), client.Options{}))
+		test(t)
+	})
 }
 
 func check(err error) {
@@ -78,19 +62,24 @@ func must[T any](value T, err error) T {
 
 func eventually(t *testing.T, condition func(*assert.CollectT)) {
 	t.Helper()
-	require.EventuallyWithT(t, condition, time.Minute, 20*time.Millisecond)
+	require.EventuallyWithT(t, condition, time.Minute, 200*time.Millisecond)
 }
 
-// startManager runs a replica, under leader election, until stop or the test's end.
-func startManager(t *testing.T, s settings) (mgr ctrl.Manager, stop func()) {
-	return startManagerWith(t, managerConfig, s)
-}
-
-func startManagerWith(t *testing.T, config *rest.Config, s settings) (mgr ctrl.Manager, stop func()) {
-	s.manager.LeaderElection, s.manager.LeaderElectionNamespace = true, metav1.NamespaceDefault
+// forTests returns s with what a manager needs to run many times in one process, with no sockets.
+func forTests(s settings) settings {
 	s.manager.Metrics.BindAddress = "0"
 	s.manager.Controller.SkipNameValidation = new(true)
-	mgr, _, err := newManager(config, s)
+	s.manager.LeaderElectionNamespace = metav1.NamespaceDefault
+	return s
+}
+
+// startManager runs a replica, under leader election and with only the generated
+// role, until stop or the test's end.
+func startManager(t *testing.T, s settings) (mgr ctrl.Manager, stop func()) {
+	s.manager.LeaderElection = true
+	role := &rbacv1.ClusterRole{}
+	check(yaml.Unmarshal(must(os.ReadFile("../config/rbac/role.yaml")), role))
+	mgr, _, err := newManager(restrict(server.Config(), role.Rules), forTests(s))
 	require.NoError(t, err)
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -104,25 +93,14 @@ func startManagerWith(t *testing.T, config *rest.Config, s settings) (mgr ctrl.M
 	return mgr, stop
 }
 
-// newNamespace returns a namespace whose Apps go when the test ends.
-func newNamespace(t *testing.T) string {
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
-	check(admin.Create(t.Context(), namespace))
-	t.Cleanup(func() {
-		check(admin.DeleteAllOf(context.Background(), &examplev1.App{}, client.InNamespace(namespace.Name)))
-		check(admin.DeleteAllOf(context.Background(), &appsv1.Deployment{}, client.InNamespace(namespace.Name)))
-	})
-	return namespace.Name
-}
-
-func newApp(namespace, name string) *examplev1.App {
+func newApp(name string) *examplev1.App {
 	app := &examplev1.App{}
 	check(yaml.UnmarshalStrict(must(os.ReadFile("../config/samples/app.yaml")), app))
-	app.Namespace, app.Name = namespace, name
+	app.Namespace, app.Name = "shop", name
 	return app
 }
 
-// setRollout stands in for Kubernetes' controller, which the test cluster lacks.
+// setRollout stands in for Kubernetes' controller, which the server lacks.
 func setRollout(t *testing.T, app *examplev1.App, change func(*appsv1.DeploymentStatus)) {
 	t.Helper()
 	child := &appsv1.Deployment{}
