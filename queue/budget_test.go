@@ -179,6 +179,29 @@ func TestKeysThatFlapDoNotLiftTheLimitForThoseThatNeverRecover(t *testing.T) {
 	})
 }
 
+func TestAKeysRecoveryEarnsRetriesOnceInEachFiveMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(fixedLimiter(), queue.Config{RetryRate: 1})
+		r := startRetrier(t, q, 0, func(key string, attempt int) bool { return key != "flapping" || attempt%3 != 0 })
+		r.addKeys("", 30)
+		pass(time.Minute)
+		for range 36 {
+			r.Add("flapping")
+			pass(20 * time.Second)
+		}
+
+		together, bursts := map[time.Duration]int{}, 0
+		for i := range 30 {
+			for _, at := range r.timesOf(testkit.Name(i)) {
+				if together[at]++; at > time.Minute && together[at] == 10 {
+					bursts++
+				}
+			}
+		}
+		assert.Equal(t, 3, bursts, "in twelve minutes")
+	})
+}
+
 func TestAZeroRetryRateLimitsOnlyTheDefaultBackoff(t *testing.T) {
 	for name, tt := range map[string]struct {
 		limiter workqueue.TypedRateLimiter[string]

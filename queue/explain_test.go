@@ -138,6 +138,20 @@ func TestExplainTellsWhatWokeEachSyncAndWhatItWrote(t *testing.T) {
 	}
 }
 
+func TestAWriteThatChangedNothingIsToldAsThatOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pod := podAt("child", 1)
+		s, q := startSource(t, pod), newQueue(t, queue.Config{})
+		q.NoteCause(web, queue.CauseOf(nil, pod))
+		q.Add(web)
+		q.Get()
+		for range 2 {
+			testkit.Must(q.Track(s.informer)).Wrote(web, pod, nil)
+		}
+		assert.Contains(t, q.Explain(web), "wrote Pod shop/child (no change)\n")
+	})
+}
+
 func TestTheOverviewShowsWhatRunsWaitsFailsAndIsBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, queue.Config{})

@@ -254,6 +254,35 @@ func TestAKeyThatRunsShortJobsOneAfterAnotherLogsNoLoop(t *testing.T) {
 	})
 }
 
+func TestPacedRepairsThatAreHoursApartAreNoLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, version := testkit.NewLog(0), 1
+		labelled := func(value string) *corev1.Pod {
+			version++
+			pod := podAt("web", version)
+			pod.Labels = map[string]string{"tier": value}
+			return pod
+		}
+		s, q := startSource(t, podAt("web", 1)), newQueue(t, queue.Config{Logger: log.Logger})
+		writes := testkit.Must(q.Track(s.informer))
+		testkit.Must(s.informer.AddEventHandler(newEnqueuer(t, q, queue.Options{}).Related(itself, queue.RelatedOptions{Pace: queue.Pace{Interval: time.Second}})))
+		for range 10 {
+			s.send(labelled("a user's"))
+			serveOne(q)
+			s.send(labelled("the user's next"))
+			q.Get()
+			repaired := labelled("ours")
+			writes.Wrote(web, repaired, nil)
+			q.Done(web)
+			s.send(repaired)
+			serveOne(q)
+			pass(time.Hour)
+		}
+		assert.Contains(t, q.Explain(web), "the end of a pace's wait")
+		assert.Empty(t, log.String())
+	})
+}
+
 func TestLoopsAreLoggedHourlyAndTenAMinuteAtMost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, unchanged := testkit.NewLog(0), podAt("old", 1)

@@ -113,6 +113,34 @@ func TestAResyncDoesNotSendAnUrgentDelayBehindTheBackground(t *testing.T) {
 	})
 }
 
+func TestAResyncLeavesAnUrgentRetryUrgent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{DropTimers: true})
+		q.Add(web)
+		failNext(t, q, web, 0)
+		failNext(t, q, web, time.Hour)
+		q.Spread(web, 0)
+		failNext(t, q, web, time.Second)
+
+		q.Spread("routine", 0)
+		pass(time.Second)
+		assert.Equal(t, []string{web, "routine"}, serveAll(q))
+	})
+}
+
+func TestAQueueSpreadsKeysWithNoEnqueuer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, queue.Config{})
+		for i := range 100 {
+			assert.Equal(t, q.Spread(testkit.Name(i), window), q.Spread(testkit.Name(i), window), "a key keeps its time")
+		}
+		for range 4 {
+			pass(window / 4)
+			assert.InDelta(t, 25, len(serveAll(q)), 3)
+		}
+	})
+}
+
 func TestASpreadDuringASyncIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, queue.Config{})
