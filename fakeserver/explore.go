@@ -3,6 +3,8 @@ package fakeserver
 import (
 	"cmp"
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,7 +22,8 @@ type Scenario struct {
 	Server Options
 
 	// Run is one life of the controller's process. It builds the controller on
-	// config, and runs it until ctx ends. After a crash it is called again.
+	// config, and runs it until ctx ends. It is called again after a crash, and
+	// after it has returned the error of a write that a fault refused or timed out.
 	//
 	// It must not listen on a socket or end the process. A controller-runtime
 	// manager needs Metrics.BindAddress "0" and Controller.SkipNameValidation.
@@ -89,12 +92,11 @@ func Explore(t *testing.T, s Scenario) {
 	if err != nil {
 		t.Fatalf("fakeserver: %v", err)
 	}
+	x.repeating = strings.Count(flag.Lookup("test.run").Value.String(), "/") > strings.Count(t.Name(), "/")
 	for i := 1; i <= calmRuns && !x.stopped; i++ {
-		f := fault{name: fmt.Sprint("calm_", i)}
-		if !x.subtest(t, f) {
+		if !x.subtest(t, fault{name: fmt.Sprint("calm_", i)}) {
 			// The -run flag asks for other runs, which need this one all the same.
-			x.repeating = true
-			x.try(t, f)
+			x.try(t, fault{})
 		}
 	}
 	if !x.stopped {
@@ -126,7 +128,7 @@ type exploration struct {
 
 func newExploration(s Scenario) (*exploration, error) {
 	if s.Run == nil {
-		return nil, fmt.Errorf("Scenario.Run is nil; set it to a function that runs the controller until its context ends")
+		return nil, errors.New("Scenario.Run is nil; set it to a function that runs the controller until its context ends")
 	}
 	if s.Seeds < 0 {
 		return nil, fmt.Errorf("Scenario.Seeds is %d; use a positive number, or zero for %d", s.Seeds, defaultSeeds)

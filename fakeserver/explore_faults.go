@@ -10,12 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// exploredLag is within what Disturb does, so a right controller survives it.
-const exploredLag = 4 * time.Second
+const (
+	// exploredLag is within what Disturb does, so a right controller survives it.
+	exploredLag = 4 * time.Second
+	// A heartbeat repeats its write for as long as the run lasts.
+	mostMinorWritesAlike = 2
+)
 
 // fault is what one run does to the controller. The zero value is calm.
 type fault struct {
-	name        string // of the subtest
+	name        string // of the subtest, if the run has one
 	description string // begins a sentence of the report
 
 	// start, if not nil, starts a fault that lasts until Settle ends it.
@@ -37,6 +41,7 @@ type write struct {
 	resource    schema.GroupResource
 	subresource string
 	object      string // masked as in an endstate.ID; empty for any name that is random
+	minor       bool   // it changes only times and ignored fields
 }
 
 // planFaults returns the faults to try, the simplest first.
@@ -86,7 +91,7 @@ func faultsAtWrites(calm []*result) (crashes, lostReplies []fault) {
 		seen := map[write]int{}
 		for _, w := range r.writes {
 			w = withoutRandomName(w)
-			if seen[w]++; seen[w] <= planned[w] {
+			if seen[w]++; seen[w] <= planned[w] || w.minor && seen[w] > mostMinorWritesAlike {
 				continue
 			}
 			planned[w]++
@@ -111,6 +116,9 @@ var plainName = strings.NewReplacer("/", "_", " ", "_", "*", "", ":", "_")
 func (w write) describe(nth int) (name, description string) {
 	subject := strings.TrimSpace(strings.TrimSuffix(w.resource.Resource+"/"+w.subresource, "/") + " " + w.object)
 	name, description = plainName.Replace(w.verb+" "+subject), fmt.Sprintf("its %s of %s", w.verb, subject)
+	if w.minor {
+		name = "minor_" + name
+	}
 	if nth > 1 {
 		return fmt.Sprint(name, "_", nth), fmt.Sprintf("%s (number %d)", description, nth)
 	}

@@ -49,11 +49,12 @@ type runLog struct {
 	created           map[schema.GroupResource]int
 	matchingWrites    int
 	lastRequestOfTest time.Time
+	injectedErrors    map[string]bool // the messages that faults have given the controller
 }
 
 func newRunLog(f fault, ignore endstate.Rules, abort func(problem)) *runLog {
 	return &runLog{
-		fault: f, abort: abort, activity: newActivity(ignore), created: map[schema.GroupResource]int{},
+		fault: f, abort: abort, activity: newActivity(ignore), created: map[schema.GroupResource]int{}, injectedErrors: map[string]bool{},
 		seen: result{watched: map[string]bool{}, changed: map[string]bool{}, generated: map[endstate.ID]creations{}},
 	}
 }
@@ -65,12 +66,15 @@ func (l *runLog) id(e exchange) endstate.ID {
 	return l.seen.names.ID(e.resource, e.name.String())
 }
 
-func (l *runLog) writeOf(e exchange) write {
-	return write{e.verb, e.resource, e.subresource, l.id(e).Name}
-}
-
+// faultAfter notes a write that the controller has stored, and returns the fault that hits it.
 func (l *runLog) faultAfter(e exchange) faultKind {
-	if l.fault.kind == "" || isHousekeeping(e.resource.Resource) || !l.fault.matches(l.writeOf(e)) {
+	if isHousekeeping(e.resource.Resource) {
+		return ""
+	}
+	minor := e.old != nil && e.updated != nil && l.activity.isMinor(e)
+	w := write{e.verb, e.resource, e.subresource, l.id(e).Name, minor}
+	l.seen.writes = append(l.seen.writes, w)
+	if l.fault.kind == "" || !l.fault.matches(w) {
 		return ""
 	}
 	if l.matchingWrites++; l.matchingWrites != l.fault.nth {
@@ -83,6 +87,9 @@ func (l *runLog) add(e exchange) {
 	l.seen.heardFromController = l.seen.heardFromController || e.sender == byController
 	if e.sender == byTest {
 		l.lastRequestOfTest = e.at
+	}
+	if e.fault == faultRefusal || e.fault == faultLostReply {
+		l.injectedErrors[e.err.Error()] = true
 	}
 	if isHousekeeping(e.resource.Resource) {
 		return
@@ -101,13 +108,10 @@ func (l *runLog) add(e exchange) {
 		}
 		return
 	}
-	progress, loop := l.activity.count(e)
-	if progress && e.sender == byController {
-		l.seen.writes = append(l.seen.writes, l.writeOf(e))
-		if e.old == nil {
-			if l.created[e.resource]++; l.created[e.resource] == mostCreationsOfOneResource {
-				loop = loopOfChanges(e, fmt.Sprintf("it created %d %s, the last %s", mostCreationsOfOneResource, e.resource.Resource, e.name))
-			}
+	loop := l.activity.count(e)
+	if e.effect == effectStored && e.old == nil {
+		if l.created[e.resource]++; l.created[e.resource] == mostCreationsOfOneResource {
+			loop = loopOfChanges(e, fmt.Sprintf("it created %d %s, the last %s", mostCreationsOfOneResource, e.resource.Resource, e.name))
 		}
 	}
 	if loop != nil {

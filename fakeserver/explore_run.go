@@ -31,7 +31,8 @@ type run struct {
 	log    *runLog
 
 	process atomic.Pointer[process] // the latest life of the controller
-	aborted chan problem            // takes the first problem that ends the run
+	cause   atomic.Pointer[problem] // the first problem that ends the run
+	aborted chan struct{}           // closed once there is a cause
 }
 
 // process holds the context of one call of Run, which ends in a crash or with the run.
@@ -46,7 +47,7 @@ func (x *exploration) run(t *testing.T, f fault) *result {
 	var finished atomic.Pointer[result]
 	err := bubble.Run(t, func(t *testing.T) {
 		// Every crash makes client-go log pages of errors, which would bury the report.
-		if !x.repeating || f.isCalm() {
+		if !x.repeating || f.name == "" {
 			t.Cleanup(bubble.MuteKlog())
 		}
 		steps := 0
@@ -54,7 +55,7 @@ func (x *exploration) run(t *testing.T, f fault) *result {
 			steps = len(x.calm)
 		}
 		time.Sleep(time.Duration(steps) * calmTimeStep)
-		r := &run{exploration: x, server: New(t, x.Server), aborted: make(chan problem, 1)}
+		r := &run{exploration: x, server: New(t, x.Server), aborted: make(chan struct{})}
 		r.log = newRunLog(f, x.ignore, r.abort)
 		r.server.locked(func() {
 			r.server.run = r
@@ -103,12 +104,11 @@ func (r *run) perform(t *testing.T) *result {
 
 	select {
 	case <-scripted:
-	case p := <-r.aborted:
-		r.abort(p)
+	case <-r.aborted:
 	}
 	stop()
-	if len(r.aborted) > 0 {
-		aborted := r.log.result(r.server, false, <-r.aborted)
+	if p := r.cause.Load(); p != nil {
+		aborted := r.log.result(r.server, false, *p)
 		r.awaitPause()
 		return aborted
 	}
@@ -156,7 +156,10 @@ func (r *run) live(ctx context.Context) {
 				outcome = "Run panicked: " + bubble.DescribePanic(value)
 			}
 		}()
-		outcome = describeEarlyReturn(r.Run(p.ctx, l.config()))
+		err := r.Run(p.ctx, l.config())
+		if outcome = describeEarlyReturn(err); r.isInjected(err) {
+			p.end()
+		}
 	}()
 	select {
 	case <-returned:
@@ -178,6 +181,18 @@ func (r *run) live(ctx context.Context) {
 			r.server.timeline.add(entry{exchange: exchange{at: time.Now(), sender: byController}, note: "starts again"})
 		})
 	}
+}
+
+// isInjected reports whether err came from a fault. A process may exit when a write
+// fails as it starts, and Kubernetes then starts it again. It may not have kept the
+// error's type.
+func (r *run) isInjected(err error) (injected bool) {
+	r.server.locked(func() {
+		for message := range r.log.injectedErrors {
+			injected = injected || strings.Contains(fmt.Sprint(err), message)
+		}
+	})
+	return injected
 }
 
 func describeEarlyReturn(err error) string {
@@ -213,9 +228,8 @@ func (r *run) panicked(description string) {
 
 // abort ends the run. It does not block, so an observer may call it.
 func (r *run) abort(p problem) {
-	select {
-	case r.aborted <- p:
-	default:
+	if r.cause.CompareAndSwap(nil, &p) {
+		close(r.aborted)
 	}
 }
 

@@ -197,11 +197,30 @@ func TestExplorePassesARightController(t *testing.T) {
 			return err
 		})
 	}
+	exitsAtStart := scenarioOf(copyTwice(false))
+	exitsAtStart.Run = func(ctx context.Context, config *rest.Config) error {
+		if _, err := (process{CoreV1Interface: typedcorev1.NewForConfigOrDie(config)}).annotate(ctx, "setup", "done", "true"); err != nil {
+			return errors.New("set up: " + err.Error())
+		}
+		return controllerOf(copyTwice(false))(ctx, config)
+	}
+	beating := func(value func() string, ignore ...string) fakeserver.Scenario {
+		s := scenarioOf(copyTwice(false), ignore...)
+		s.Run = func(ctx context.Context, config *rest.Config) error {
+			p := process{CoreV1Interface: typedcorev1.NewForConfigOrDie(config)}
+			wait.UntilWithContext(ctx, func(ctx context.Context) { _, _ = p.annotate(ctx, "pulse", "beat", value()) }, time.Minute)
+			return nil
+		}
+		return s
+	}
 	var calls atomic.Int32
 	for name, s := range map[string]fakeserver.Scenario{
 		"whose steps do not rely on each other":         scenarioOf(copyTwice(false)),
 		"that replaces a child until it sees its owner": podScenario(false),
 		"whose Run never returns":                       neverReturns,
+		"that exits if a write fails as it starts":      exitsAtStart,
+		"with a heartbeat":                              beating(func() string { return time.Now().Format(time.RFC3339) }),
+		"with an ignored counter":                       beating(rand.Text, "secrets:metadata.annotations.beat"),
 		"with a random password":                        once(func(*corev1.ConfigMap) string { return rand.Text() }),
 		"with a Unix time":                              once(func(*corev1.ConfigMap) string { return fmt.Sprint(time.Now().Unix()) }),
 		"with a copy of a resourceVersion":              once(func(input *corev1.ConfigMap) string { return input.ResourceVersion }),

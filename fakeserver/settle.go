@@ -84,7 +84,7 @@ func (s *Server) settle(ignore endstate.Rules) *loop {
 	}
 	began, a := time.Now(), newActivity(ignore)
 	defer s.observe(observer{request: func(e exchange) {
-		if _, l := a.count(e); l != nil && len(looping) == 0 {
+		if l := a.count(e); l != nil && len(looping) == 0 {
 			looping <- l
 		}
 	}})()
@@ -163,10 +163,10 @@ func newActivity(ignore endstate.Rules) *activity {
 	return &activity{ignore: ignore, objects: map[objectKey]*objectActivity{}, last: exchange{at: time.Now()}}
 }
 
-// count reports whether e made progress, and the loop that it completes, if any.
-func (a *activity) count(e exchange) (progress bool, _ *loop) {
+// count returns the loop that e completes, if any.
+func (a *activity) count(e exchange) *loop {
 	if e.effect == effectRead || isHousekeeping(e.resource.Resource) {
-		return false, nil
+		return nil
 	}
 	key := objectKey{e.resource, e.name}
 	o := a.objects[key]
@@ -175,10 +175,10 @@ func (a *activity) count(e exchange) (progress bool, _ *loop) {
 		a.objects[key] = o
 	}
 	if e.effect != effectStored {
-		return false, o.countFutile(e)
+		return o.countFutile(e)
 	}
-	if a.changesNothingOfNote(e) && o.heartbeats.TryAccept() {
-		return false, nil
+	if a.isMinor(e) && o.heartbeats.TryAccept() {
+		return nil
 	}
 	if e.at.Sub(a.last.at) >= time.Second {
 		a.writesWithNoPause = 0
@@ -187,14 +187,15 @@ func (a *activity) count(e exchange) (progress bool, _ *loop) {
 	a.writesWithNoPause++
 	switch o.changes++; {
 	case o.changes == mostChangesOfOneObject:
-		return true, loopOfChanges(e, fmt.Sprintf("%s changed %d times", e.object(), o.changes))
+		return loopOfChanges(e, fmt.Sprintf("%s changed %d times", e.object(), o.changes))
 	case a.writesWithNoPause == mostWritesWithNoPause:
-		return true, loopOfChanges(e, fmt.Sprintf("%d writes came with no pause, the last to %s", a.writesWithNoPause, e.object()))
+		return loopOfChanges(e, fmt.Sprintf("%d writes came with no pause, the last to %s", a.writesWithNoPause, e.object()))
 	}
-	return true, nil
+	return nil
 }
 
-func (a *activity) changesNothingOfNote(e exchange) bool {
+// isMinor reports whether a stored write changed only times and what is ignored.
+func (a *activity) isMinor(e exchange) bool {
 	if e.old == nil || e.updated == nil {
 		return a.ignore.Cover(e.resource, "")
 	}

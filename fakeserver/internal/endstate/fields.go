@@ -58,7 +58,10 @@ func (f fields) add(path Path, value any, mask func(string) string) {
 	case nil:
 	case map[string]any:
 		for key, child := range value {
-			f.add(path.child(mask(key)), child, mask)
+			// The schema of a CRD can have more fields than all other objects together.
+			if key != "openAPIV3Schema" {
+				f.add(path.child(mask(key)), child, mask)
+			}
 		}
 	case []any:
 		for _, item := range value {
