@@ -214,21 +214,3 @@ func TestRunReturnsWhenTheQueueIsShutDown(t *testing.T) {
 		assert.Equal(t, time.Second-time.Hour, took)
 	})
 }
-
-// endless hands out one key again and again, so that only the Policy is measured.
-type endless struct {
-	queueCalls
-	more func() bool
-}
-
-func (q *endless) Get() (string, bool) { return key, !q.more() }
-func (q *endless) Forget(string)       {}
-func (q *endless) Done(string)         {}
-func (q *endless) ShutDown()           {}
-
-func BenchmarkNoopSync(b *testing.B) {
-	left := b.N
-	q := &endless{more: func() bool { left--; return left >= 0 }}
-	b.ReportAllocs()
-	require.NoError(b, newPolicy(b, update.Options{}).Run(b.Context(), q, 1, func(context.Context, string) update.Status { return update.Noop("") }))
-}

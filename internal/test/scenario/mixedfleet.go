@@ -12,9 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/ctrlsync/ctrlsync/informer"
@@ -32,21 +30,18 @@ var (
 
 // MixedFleet starts a controller with one worker around work, which says
 // whether it changed the named object, or why it could not.
-type MixedFleet func(t *testing.T, client kubernetes.Interface, recorder record.EventRecorder, work func(name string) (changed bool, err error))
+type MixedFleet func(t *testing.T, client kubernetes.Interface, recorder update.Recorder, work func(name string) (changed bool, err error))
 
 // EventWrites runs 1,000 objects for ten minutes with a 30 s resync: 700 need
 // nothing, 100 need one change, 100 are invalid, and 100 wait 45 s and then need
-// one change. It returns, by reason, the writes that client-go's broadcaster
-// sends to the API server, after its own merging and its spam filter.
-func EventWrites(t *testing.T, start MixedFleet) (writes map[string]int) {
+// one change. It returns, by reason, the writes that the broadcaster
+// sends to the API server, after its own merging and filtering.
+func EventWrites(t *testing.T, broadcast Broadcaster, start MixedFleet) (writes map[string]int) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		sink, broadcaster := &countingSink{writes: map[string]int{}}, record.NewBroadcaster(record.WithContext(testkit.Silent(t.Context())))
-		defer broadcaster.Shutdown()
-		broadcaster.StartRecordingToSink(sink)
-
+		counter := &writeCounter{byReason: map[string]int{}}
 		arrives, changed := time.Now().Add(45*time.Second), map[string]bool{}
-		start(t, Fleet(1000, false), broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{}), func(name string) (bool, error) {
+		start(t, Fleet(1000, false), broadcast(t, counter.count), func(name string) (bool, error) {
 			// The broadcaster drops Events when a thousand wait, as they could if syncs took no time.
 			time.Sleep(time.Microsecond)
 			switch {
@@ -62,24 +57,22 @@ func EventWrites(t *testing.T, start MixedFleet) (writes map[string]int) {
 		})
 		time.Sleep(10 * time.Minute)
 
-		sink.mu.Lock()
-		defer sink.mu.Unlock()
-		writes = maps.Clone(sink.writes)
+		writes = counter.read()
 	})
 	return writes
 }
 
 // MixedFleetOnCtrlsync leaves the Events to a Policy.
-func MixedFleetOnCtrlsync(t *testing.T, client kubernetes.Interface, recorder record.EventRecorder, work func(string) (bool, error)) {
+func MixedFleetOnCtrlsync(t *testing.T, client kubernetes.Interface, recorder update.Recorder, work func(string) (bool, error)) {
 	MixedFleetOnQueue(func() Queue { return queue.New[cache.ObjectName](nil, queue.Config{}) })(t, client, recorder, work)
 }
 
 // MixedFleetOnQueue is MixedFleetOnCtrlsync with a queue of any make.
 func MixedFleetOnQueue(newQueue func() Queue) MixedFleet {
-	return func(t *testing.T, client kubernetes.Interface, recorder record.EventRecorder, work func(string) (bool, error)) {
+	return func(t *testing.T, client kubernetes.Interface, recorder update.Recorder, work func(string) (bool, error)) {
 		Controller{
 			Client: client, Queue: newQueue(),
-			Resync: informer.Resync{Default: mixedFleetResync}, Policy: update.Options{Recorder: update.LegacyRecorder(recorder)},
+			Resync: informer.Resync{Default: mixedFleetResync}, Policy: update.Options{Recorder: recorder},
 			Sync: func(_ context.Context, key cache.ObjectName) update.Status {
 				obj := testkit.Settled(key.Name)
 				switch changed, err := work(key.Name); {
@@ -99,7 +92,7 @@ func MixedFleetOnQueue(newQueue func() Queue) MixedFleet {
 // MixedFleetOnClientGo is what a careful author writes on client-go alone. It
 // records only changes and failures, does not retry an invalid object, and looks
 // at a waiting one every five seconds.
-func MixedFleetOnClientGo(t *testing.T, client kubernetes.Interface, recorder record.EventRecorder, work func(string) (bool, error)) {
+func MixedFleetOnClientGo(t *testing.T, client kubernetes.Interface, recorder update.Recorder, work func(string) (bool, error)) {
 	factory, q := informers.NewSharedInformerFactory(client, mixedFleetResync), workqueue.NewTypedDelayingQueue[string]()
 	t.Cleanup(factory.Shutdown)
 	enqueue := func(obj any) { q.Add(testkit.Must(cache.ObjectToName(obj)).Name) }
@@ -115,33 +108,31 @@ func MixedFleetOnClientGo(t *testing.T, client kubernetes.Interface, recorder re
 		for name, stop := q.Get(); !stop && t.Context().Err() == nil; name, stop = q.Get() {
 			switch changed, err := work(name); {
 			case errors.Is(err, errInvalid):
-				recorder.Event(testkit.Settled(name), corev1.EventTypeWarning, "Invalid", err.Error())
+				recorder.Eventf(testkit.Settled(name), nil, corev1.EventTypeWarning, "Invalid", "Sync", "%v", err)
 			case err != nil:
-				recorder.Event(testkit.Settled(name), corev1.EventTypeWarning, "Waiting", err.Error())
+				recorder.Eventf(testkit.Settled(name), nil, corev1.EventTypeWarning, "Waiting", "Sync", "%v", err)
 				q.AddAfter(name, 5*time.Second)
 			case changed:
-				recorder.Event(testkit.Settled(name), corev1.EventTypeNormal, "Changed", "changed")
+				recorder.Eventf(testkit.Settled(name), nil, corev1.EventTypeNormal, "Changed", "Sync", "changed")
 			}
 			q.Done(name)
 		}
 	})
 }
 
-// countingSink is a record.EventSink that counts what it is sent.
-type countingSink struct {
-	mu     sync.Mutex
-	writes map[string]int
+type writeCounter struct {
+	mu       sync.Mutex
+	byReason map[string]int
 }
 
-func (s *countingSink) Create(event *corev1.Event) (*corev1.Event, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.writes[event.Reason]++
-	return event, nil
+func (c *writeCounter) count(reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.byReason[reason]++
 }
 
-func (s *countingSink) Update(event *corev1.Event) (*corev1.Event, error) { return s.Create(event) }
-
-func (s *countingSink) Patch(event *corev1.Event, _ []byte) (*corev1.Event, error) {
-	return s.Create(event)
+func (c *writeCounter) read() map[string]int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.byReason)
 }

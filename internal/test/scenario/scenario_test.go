@@ -78,7 +78,9 @@ func resyncOwners(period time.Duration) informer.Resync {
 }
 
 func TestAMixedFleetGivesFourHundredEvents(t *testing.T) {
-	assert.Equal(t, map[string]int{"SyncSuccess": 200, "SyncFatalError": 100, "SyncIncomplete": 100}, scenario.EventWrites(t, scenario.MixedFleetOnCtrlsync))
+	want := map[string]int{"SyncSuccess": 200, "SyncFatalError": 100, "SyncIncomplete": 100}
+	assert.Equal(t, want, scenario.EventWrites(t, scenario.ToolsRecord, scenario.MixedFleetOnCtrlsync))
+	assert.Equal(t, want, scenario.EventWrites(t, scenario.ToolsEvents, scenario.MixedFleetOnCtrlsync))
 }
 
 func TestARestartIsEven(t *testing.T) {

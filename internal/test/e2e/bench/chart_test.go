@@ -1,11 +1,8 @@
-//go:build bench
-
 package bench_test
 
 import (
 	"bytes"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
@@ -16,6 +13,13 @@ const orange, grey, blue = "#c2410c", "#6b7280", "#1d4ed8"
 type panel struct {
 	title, colour string
 	rate          *testkit.Rate
+}
+
+func withCommas(n int) string {
+	if n < 1000 {
+		return fmt.Sprint(n)
+	}
+	return fmt.Sprintf("%s,%03d", withCommas(n/1000), n%1000)
 }
 
 // restartChart draws the panels side by side on one scale. A bar beyond the scale is
@@ -33,14 +37,14 @@ func restartChart(panels []panel) []byte {
 	total := left + len(panels)*(width+gap)
 	put(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d 268" font-family="sans-serif" font-size="13" fill="#374151">`, total)
 	put(`<rect width="%d" height="268" fill="#fff"/>`, total)
-	put(`<text x="%d" y="26" font-size="16" font-weight="bold">Syncs per second after a restart with 10,000 objects</text>`, left)
+	put(`<text x="%d" y="26" font-size="16" font-weight="bold">Syncs per second after a restart (10,000 objects, syncs that take no time)</text>`, left)
 	for count := 0; count <= scale; count += 20 {
 		put(`<text x="%d" y="%.1f" text-anchor="end">%d</text>`, left-8, y(count)+4, count)
 	}
 
 	for i, p := range panels {
 		put(`<g transform="translate(%d)">`, left+i*(width+gap))
-		put(`<text y="%d" fill="%s"><tspan font-weight="bold">%s</tspan>: peak %d</text>`, top-16, p.colour, p.title, p.rate.Peak())
+		put(`<text y="%d" fill="%s"><tspan font-weight="bold">%s</tspan>: peak %s</text>`, top-16, p.colour, p.title, withCommas(p.rate.Peak()))
 		for count := 0; count <= scale; count += 20 {
 			put(`<path d="M0 %.1fh%d" stroke="#e5e7eb"/>`, y(count), width)
 		}
@@ -63,31 +67,29 @@ func restartChart(panels []panel) []byte {
 }
 
 // outageChart draws the panels one above another, with a bar for each second.
-// The scale is logarithmic, because the rates lie between one and 50,000.
 func outageChart(panels []panel, outage, shown time.Duration) []byte {
 	const (
 		left, top, gap, right = 64, 66, 40, 24
-		height, decades       = 105, 5.25
-		decade                = height / decades
+		height                = 100
+		scale                 = int(time.Second / syncTakes) // the most that one worker can do
 	)
 	width, ends := int(shown/time.Second), int(outage/time.Second) // a pixel for each second
 	var svg bytes.Buffer
 	put := func(format string, args ...any) { fmt.Fprintf(&svg, format+"\n", args...) }
-	// One attempt is a quarter of a decade high, so that it differs from none.
-	y := func(count int) float64 { return height - max(0, math.Log10(float64(count))+0.25)*decade }
+	y := func(count int) float64 { return height - float64(count*height)/float64(scale) }
 
 	bottom := top + len(panels)*(height+gap) - gap
 	put(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="14" fill="#374151">`, left+width+right, bottom+50)
 	put(`<rect width="100%%" height="100%%" fill="#fff"/>`)
-	put(`<text x="%d" y="26" font-size="17" font-weight="bold">Attempts per second while 5,000 keys fail for ten minutes, and after (log scale)</text>`, left)
+	put(`<text x="%d" y="26" font-size="17" font-weight="bold">Attempts per second when 5,000 keys fail for ten minutes (one worker, 5 ms a sync, default settings)</text>`, left)
 	for i, p := range panels {
 		put(`<g transform="translate(%d %d)">`, left, top+i*(height+gap))
 		put(`<rect width="%d" height="%d" fill="#f3f4f6"/>`, ends, height)
 		put(`<text y="-8" fill="%s" font-weight="bold">%s</text>`, p.colour, p.title)
-		for count, label := 1, []string{"1", "100", "10,000"}; len(label) > 0; count, label = count*100, label[1:] {
-			put(`<path d="M0 %.1fh%d" stroke="#d1d5db"/><text x="-8" y="%.1f" text-anchor="end">%s</text>`, y(count), width, y(count)+4, label[0])
+		for count := 0; count <= scale; count += scale / 2 {
+			put(`<path d="M0 %.1fh%d" stroke="#d1d5db"/><text x="-8" y="%.1f" text-anchor="end">%d</text>`, y(count), width, y(count)+4, count)
 		}
-		fmt.Fprintf(&svg, `<path fill="%s" stroke="%[1]s" stroke-width="0.6" d="M0 %d`, p.colour, height)
+		fmt.Fprintf(&svg, `<path fill="%s" d="M0 %d`, p.colour, height)
 		for _, count := range p.rate.PerSecond() {
 			fmt.Fprintf(&svg, "V%.0fh1", y(count))
 		}

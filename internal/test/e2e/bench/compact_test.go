@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"runtime"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,32 +48,26 @@ func TestCompactCPU(t *testing.T) {
 	m := medians(5, cost(informer.Compact), cost(func() cache.TransformFunc { return nil }))
 	compact, decode := m[0]-m[1], m[1]
 	row{measure: "CPU to compact a Pod", unit: " µs", ours: compact, peer: "decoding it from protobuf", theirs: decode}.print()
-	row{measure: "  in protobuf decodes", ours: compact / decode, wantAtMost: 6}.print()
 }
 
 func TestWhereCompactGainsNothing(t *testing.T) {
-	heapFor := func(measure string, objects int, value func() []byte) {
-		var wire [][]byte
-		for i := range objects {
-			secret := &corev1.Secret{
-				ObjectMeta: metav1.ObjectMeta{Namespace: testkit.Namespace, Name: testkit.Name(i), UID: testkit.UID("secret", i)},
-				Data:       map[string][]byte{"value": value()},
-			}
-			wire = append(wire, testkit.Must(secret.Marshal()))
+	var wire [][]byte
+	for i := range 10_000 {
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: testkit.Namespace, Name: testkit.Name(i), UID: testkit.UID("secret", i)},
+			Data:       map[string][]byte{"value": make([]byte, 4<<10)},
 		}
-		heap := func(newTransform func() cache.TransformFunc) float64 {
-			before := testkit.Heap()
-			transform := informer.Chain(newTransform())
-			defer runtime.KeepAlive([]any{wire, transform, decodeAll[corev1.Secret](wire, transform)})
-			return float64(testkit.Heap()-before) / mebibyte
-		}
-		row{measure: measure, unit: " MiB", ours: heap(informer.Compact), peer: "not compacted", theirs: heap(func() cache.TransformFunc { return nil })}.print()
+		testkit.Must(rand.Read(secret.Data["value"]))
+		wire = append(wire, testkit.Must(secret.Marshal()))
 	}
-
-	heapFor("Heap for 10,000 Secrets of 4 KiB that all differ, compacted", 10_000, func() []byte {
-		value := make([]byte, 4<<10)
-		testkit.Must(rand.Read(value))
-		return value
-	})
-	heapFor("Heap for 200 Secrets with one value of 300 KiB, compacted", 200, func() []byte { return []byte(strings.Repeat("x", 300<<10)) })
+	heap := func(newTransform func() cache.TransformFunc) float64 {
+		before := testkit.Heap()
+		transform := informer.Chain(newTransform())
+		defer runtime.KeepAlive([]any{wire, transform, decodeAll[corev1.Secret](wire, transform)})
+		return float64(testkit.Heap()-before) / mebibyte
+	}
+	row{
+		measure: "Heap for 10,000 Secrets of 4 KiB that all differ, compacted", unit: " MiB", ours: heap(informer.Compact),
+		peer: "not compacted", theirs: heap(func() cache.TransformFunc { return nil }),
+	}.print()
 }

@@ -1,5 +1,3 @@
-//go:build bench
-
 package bench_test
 
 import (
@@ -7,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,18 +70,18 @@ func TestSpread(t *testing.T) {
 			return func(key string) { e.Spread(key) }
 		})
 	}
-	peakOverMean := func(run func(uint64) *testkit.Rate) func() float64 {
-		var seed uint64
-		return func() float64 {
-			seed++
-			return float64(run(seed).Peak()) / restartMean
+	peaksOverMean := func(run func(uint64) *testkit.Rate) (ratios []float64) {
+		for seed := range uint64(11) {
+			ratios = append(ratios, float64(run(seed+1).Peak())/restartMean)
 		}
+		return ratios
 	}
 
-	m := medians(21, peakOverMean(ours), peakOverMean(jitter), peakOverMean(none))
-	const measure = "Peak/mean per second, 10,000 keys over 300 s"
-	row{measure: measure, ours: m[0], peer: "random jitter", theirs: m[1], wantAtMost: 1.06}.print()
-	row{measure: measure, ours: m[0], peer: "no jitter", theirs: m[2]}.print()
+	const measure = "Busiest second over the mean, 10,000 keys over 300 s"
+	ratios := peaksOverMean(ours)
+	row{measure: measure, ours: median(ratios), peer: "random jitter", theirs: median(peaksOverMean(jitter))}.print()
+	row{measure: measure, ours: median(ratios), peer: "no jitter", theirs: float64(none(1).Peak()) / restartMean}.print()
+	row{measure: "  with the worst seed", ours: slices.Max(ratios), wantAtMost: 1.06}.enforce(t)
 
 	saveChart(t, "restart.svg", restartChart([]panel{
 		{"No jitter", orange, none(1)}, {"Random jitter", grey, jitter(1)}, {"ctrlsync", blue, ours(1)},
@@ -90,14 +89,18 @@ func TestSpread(t *testing.T) {
 }
 
 func TestEvents(t *testing.T) {
-	writes := func(start scenario.MixedFleet) (total float64) {
-		for _, n := range scenario.EventWrites(t, start) {
-			total += float64(n)
+	compare := func(name string, broadcaster scenario.Broadcaster) {
+		writes := func(start scenario.MixedFleet) (total float64) {
+			for _, n := range scenario.EventWrites(t, broadcaster, start) {
+				total += float64(n)
+			}
+			return total
 		}
-		return total
+		row{
+			measure: "Event writes through " + name, ours: writes(scenario.MixedFleetOnCtrlsync),
+			peer: "client-go, changes and failures", theirs: writes(scenario.MixedFleetOnClientGo), wantAtMost: 400,
+		}.enforce(t)
 	}
-	row{
-		measure: "Event writes, 1,000 objects for 10 min", ours: writes(scenario.MixedFleetOnCtrlsync),
-		peer: "client-go, changes and failures", theirs: writes(scenario.MixedFleetOnClientGo), wantAtMost: 400,
-	}.print()
+	compare("tools/events", scenario.ToolsEvents)
+	compare("tools/record", scenario.ToolsRecord)
 }

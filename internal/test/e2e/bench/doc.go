@@ -1,7 +1,7 @@
-// Package bench measures ctrlsync beside its peers, and prints the ratios. Run
-// it with "make bench".
+// Package bench measures ctrlsync beside its peers, and prints the figures of
+// docs/performance.md. Run it with "make bench".
 //
-// The measurements are tests behind the build tag "bench", because virtual
-// time needs a *testing.T. They fail if the work was not done, and never
-// because of a figure.
+// The measurements are tests, because virtual time needs a *testing.T. The counts that
+// have a target run with the other tests of this module, and fail if they miss it. The
+// rest are behind the build tag "bench", and none of them fails because of a time.
 package bench

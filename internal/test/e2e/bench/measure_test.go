@@ -1,5 +1,3 @@
-//go:build bench
-
 package bench_test
 
 import (
@@ -14,6 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -58,6 +57,14 @@ func (r row) print() {
 		target = fmt.Sprintf("at most %g: %s", r.wantAtMost, verdict[r.ours <= r.wantAtMost])
 	}
 	fmt.Fprintf(report, "%s\t%s\t%s\t%s\n", r.measure, figure(r.ours, r.unit), cmp.Or(comparison, "\t\t"), target)
+}
+
+// enforce prints r, and fails the test if r is over its wantAtMost. It is for figures
+// that do not depend on the machine's speed.
+func (r row) enforce(t *testing.T) {
+	t.Helper()
+	r.print()
+	assert.LessOrEqual(t, r.ours, r.wantAtMost, r.measure)
 }
 
 func figure(value float64, unit string) string {

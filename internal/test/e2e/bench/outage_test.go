@@ -1,11 +1,8 @@
-//go:build bench
-
 package bench_test
 
 import (
 	"context"
 	"fmt"
-	"math"
 	"net"
 	"sync"
 	"syscall"
@@ -15,11 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
@@ -30,45 +23,25 @@ const (
 	outageKeys  = 5000
 	outageLasts = 10 * time.Minute
 	outageShown = 19 * time.Minute
+	syncTakes   = 5 * time.Millisecond
 )
 
-// retryLoop adds keys and then runs one worker until ctx ends, retrying errors
-// as its library does by default.
+var errRefused = &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
+
+func requests(n int) []reconcile.Request {
+	keys := make([]reconcile.Request, n)
+	for i := range keys {
+		keys[i].Namespace, keys[i].Name = testkit.Namespace, testkit.Name(i)
+	}
+	return keys
+}
+
+// retryLoop adds keys and then runs one worker until ctx ends, retrying errors.
 type retryLoop func(ctx context.Context, keys []reconcile.Request, work func() error)
 
-func clientGoLoop(ctx context.Context, keys []reconcile.Request, work func() error) {
-	q := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
-	context.AfterFunc(ctx, q.ShutDown)
-	for _, key := range keys {
-		q.Add(key)
-	}
-	for key, stop := q.Get(); !stop; key, stop = q.Get() {
-		if work() != nil {
-			q.AddRateLimited(key)
-		} else {
-			q.Forget(key)
-		}
-		q.Done(key)
-	}
-}
-
-func controllerRuntimeLoop(ctx context.Context, keys []reconcile.Request, work func() error) {
-	c := testkit.Must(controller.NewUnmanaged("outage", controller.Options{
-		SkipNameValidation: new(true), Logger: klog.Background(),
-		Reconciler: reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, work() }),
-	}))
-	check(c.Watch(source.Func(func(_ context.Context, q requestQueue) error {
-		for _, key := range keys {
-			q.Add(key)
-		}
-		return nil
-	})))
-	check(c.Start(ctx))
-}
-
-func ourLoop(retryRate float64) retryLoop {
+func ourLoop(config queue.Config) retryLoop {
 	return func(ctx context.Context, keys []reconcile.Request, work func() error) {
-		q := queue.New[reconcile.Request](nil, queue.Config{RetryRate: retryRate})
+		q := queue.New[reconcile.Request](nil, config)
 		for _, key := range keys {
 			q.Add(key)
 		}
@@ -84,7 +57,7 @@ type outageResult struct {
 	recovery           time.Duration
 }
 
-func endureOutage(t *testing.T, loop retryLoop, cause error) (r outageResult) {
+func endureOutage(t *testing.T, loop retryLoop, cause error, syncTakes time.Duration) (r outageResult) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithTimeout(t.Context(), outageShown)
 		defer stop()
@@ -95,9 +68,10 @@ func endureOutage(t *testing.T, loop retryLoop, cause error) (r outageResult) {
 			loop(ctx, requests(outageKeys), func() error {
 				r.rate.Count(0)
 				elapsed := time.Since(start)
+				time.Sleep(syncTakes)
 				if elapsed >= outageLasts {
 					recovered++
-					r.recovery = elapsed - outageLasts
+					r.recovery = time.Since(start) - outageLasts
 					return nil
 				}
 				if r.total++; elapsed < time.Minute {
@@ -112,37 +86,14 @@ func endureOutage(t *testing.T, loop retryLoop, cause error) (r outageResult) {
 	return r
 }
 
-func TestOutage(t *testing.T) {
-	refused := &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
-	var panels []panel
-	for _, side := range []struct {
-		name, colour string
-		loop         retryLoop
-		cause        error
-		hasTarget    bool
-	}{
-		{"client-go", grey, clientGoLoop, refused, false},
-		{"controller-runtime", orange, controllerRuntimeLoop, refused, false},
-		{"ctrlsync with no RetryRate", "", ourLoop(0), refused, false},
-		{"ctrlsync with RetryRate 10", blue, ourLoop(10), refused, true},
-		{"ctrlsync with RetryRate 10, on 429", "", ourLoop(10), apierrors.NewTooManyRequests("busy", 1), true},
-	} {
-		r := endureOutage(t, side.loop, side.cause)
-		rows := []row{
-			{measure: "Outage, " + side.name + ": attempts in the first minute", ours: float64(r.firstMinute), wantAtMost: 12_000},
-			{measure: "  in ten minutes", ours: float64(r.total), wantAtMost: 18_000},
-			{measure: "  the last key recovers after", unit: " s", ours: r.recovery.Seconds(), wantAtMost: 10},
-		}
-		for _, row := range rows {
-			if !side.hasTarget {
-				row.wantAtMost = 0
-			}
-			row.print()
-		}
-		if side.colour != "" {
-			title := fmt.Sprintf("%s: %d,%03d attempts in the outage; all keys recover within %.0f s of its end", side.name, r.total/1000, r.total%1000, math.Ceil(r.recovery.Seconds()))
-			panels = append(panels, panel{title, side.colour, r.rate})
-		}
+// These syncs take no time. One worker could not pass 12,000 attempts in a minute
+// at 5 ms each, so slower ones would meet that target with no limit at all.
+func TestAZeroConfigLimitsTheAttemptsInAnOutage(t *testing.T) {
+	for _, cause := range []error{errRefused, apierrors.NewTooManyRequests("too many requests", 1)} {
+		r := endureOutage(t, ourLoop(queue.Config{}), cause, 0)
+		measure := fmt.Sprintf("Outage, instant syncs, %q: ", cause)
+		row{measure: measure + "attempts in a minute", ours: float64(r.firstMinute), wantAtMost: 12_000}.enforce(t)
+		row{measure: measure + "in ten minutes", ours: float64(r.total), wantAtMost: 18_000}.enforce(t)
+		row{measure: measure + "recovery", unit: " s", ours: r.recovery.Seconds(), wantAtMost: 10}.enforce(t)
 	}
-	saveChart(t, "outage.svg", outageChart(panels, outageLasts, outageShown))
 }

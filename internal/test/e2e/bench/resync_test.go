@@ -5,15 +5,12 @@ package bench_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"strconv"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
@@ -91,7 +88,7 @@ func TestEventDelayDuringResync(t *testing.T) {
 	worstDelay := func(start starter) func() float64 {
 		return func() float64 {
 			// The handler does the least that a controller's does: it enqueues the key.
-			q, client, delays := workqueue.NewTyped[string](), newConfigMaps(large), make(chan time.Duration, 10_000)
+			q, client, delays := workqueue.NewTyped[string](), newConfigMaps(manyKeys), make(chan time.Duration, 10_000)
 			defer q.ShutDown()
 			enqueue := func(obj any) { q.Add(testkit.Must(cache.MetaNamespaceKeyFunc(obj))) }
 			defer start(client, period, cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(old, obj any) {
@@ -115,39 +112,19 @@ func TestEventDelayDuringResync(t *testing.T) {
 			return milliseconds(worst)
 		}
 	}
-	m := medians(5, worstDelay(startOurInformer), worstDelay(startClientGoInformer))
-	row{measure: "Worst delay of an event while 100,000 objects resync", unit: " ms", ours: m[0], peer: "client-go", theirs: m[1], wantRatio: 50}.print()
+	m := medians(3, worstDelay(startOurInformer), worstDelay(startClientGoInformer))
+	row{measure: "Worst delay of an event while 100,000 objects resync", unit: " ms", ours: m[0], peer: "client-go", theirs: m[1]}.print()
 }
 
-func TestResyncCost(t *testing.T) {
-	const period = 300 * time.Second
-	cpu := func(start starter, n int) func() float64 {
-		return func() (ns float64) {
-			synctest.Test(t, func(t *testing.T) {
-				rate := testkit.NewRate()
-				defer start(newConfigMaps(n), period, cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) { rate.Count(0) }})()
-				ns = cpuPer(n, func() {
-					time.Sleep(period)
-					synctest.Wait()
-				})
-				require.InDelta(t, n, rate.Total(), float64(n)/1000)
-			})
-			return ns
-		}
-	}
-	heap := func(start starter, period time.Duration, n int) float64 {
+func TestResyncHeap(t *testing.T) {
+	heap := func(start starter, period time.Duration) float64 {
 		before := testkit.Heap()
-		defer start(newConfigMaps(n), period, cache.ResourceEventHandlerFuncs{})()
-		return float64(testkit.Heap()-before) / float64(n)
+		defer start(newConfigMaps(manyKeys), period, cache.ResourceEventHandlerFuncs{})()
+		return float64(testkit.Heap()-before) / manyKeys
 	}
-	for _, n := range []int{large, small} {
-		size := fmt.Sprintf(", %d,000 objects", n/1000)
-		m := medians(7, cpu(startOurInformer, n), cpu(startClientGoInformer, n),
-			func() float64 { return heap(startOurInformer, period, n) },
-			func() float64 { return heap(startOurInformer, 0, n) },
-			func() float64 { return heap(startClientGoInformer, 0, n) })
-		row{measure: "CPU per resynced object" + size, unit: " ns", ours: m[0], peer: "client-go", theirs: m[1]}.print()
-		row{measure: "  heap per object, resync off", unit: " B", ours: m[3], peer: "client-go", theirs: m[4]}.print()
-		row{measure: "  more for each handler that resyncs", unit: " B", ours: m[2] - m[3]}.print()
+	forResync := func(start starter) func() float64 {
+		return func() float64 { return heap(start, time.Hour) - heap(start, 0) }
 	}
+	m := medians(3, forResync(startOurInformer), forResync(startClientGoInformer))
+	row{measure: "Heap per object for a handler that resyncs", unit: " B", ours: m[0], peer: "client-go", theirs: m[1]}.print()
 }

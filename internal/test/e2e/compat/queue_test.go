@@ -17,7 +17,7 @@ import (
 
 func TestTheEnqueuerAndThePolicyWorkOnControllerRuntimesQueue(t *testing.T) {
 	testkit.AllowVirtualTime()
-	writes := scenario.EventWrites(t, scenario.MixedFleetOnQueue(func() scenario.Queue { return priorityqueue.New[cache.ObjectName]("") }))
+	writes := scenario.EventWrites(t, scenario.ToolsRecord, scenario.MixedFleetOnQueue(func() scenario.Queue { return priorityqueue.New[cache.ObjectName]("") }))
 	assert.Equal(t, map[string]int{"SyncSuccess": 200, "SyncFatalError": 100, "SyncIncomplete": 100}, writes)
 }
 
