@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/e2e/cluster"
@@ -44,12 +45,7 @@ func storePods(t *testing.T, server *cluster.Cluster) {
 
 	pods := server.Admin().CoreV1().Pods(testkit.Namespace)
 	cluster.Each(t, len(firsts), func(ctx context.Context, i int) error {
-		created, err := pods.Create(ctx, firsts[i], metav1.CreateOptions{FieldManager: "kube-controller-manager"})
-		if err != nil {
-			return err
-		}
-		created.Status = firsts[i].Status
-		running, err := pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
+		running, err := createRunning(ctx, pods, firsts[i])
 		if err == nil {
 			firsts[i].ManagedFields = running.ManagedFields
 		}
@@ -69,6 +65,17 @@ func storePods(t *testing.T, server *cluster.Cluster) {
 		require.NoError(c, err)
 		assert.Len(c, list.Items, 1)
 	}, 5*time.Minute, time.Second)
+}
+
+// createRunning writes pod as a ReplicaSet's controller and a kubelet do, so that the
+// server gives it their managedFields.
+func createRunning(ctx context.Context, pods corev1client.PodInterface, pod *corev1.Pod) (*corev1.Pod, error) {
+	created, err := pods.Create(ctx, pod, metav1.CreateOptions{FieldManager: "kube-controller-manager"})
+	if err != nil {
+		return nil, err
+	}
+	created.Status = pod.Status
+	return pods.UpdateStatus(ctx, created, metav1.UpdateOptions{FieldManager: "kubelet"})
 }
 
 // putInEtcd stores pods as the API server would, in one transaction.
