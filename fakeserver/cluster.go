@@ -108,12 +108,15 @@ func (c *cluster) follow(r *resource, stored change) {
 }
 
 func (c *cluster) followDefinition(resource schema.GroupResource, updated *object) {
-	if updated == nil {
+	switch {
+	case updated == nil:
 		c.catalog.Remove(resource)
-	} else if updated.definition != nil {
+	case updated.definition != nil:
 		c.catalog.Define(updated.definition)
-		c.resource(resource).endWatches() // They would go on pruning by the old schema.
+	default:
+		return
 	}
+	c.resource(resource).closeWatches()
 }
 
 // makeReady leaves a workload alone that has a newer generation than seen.

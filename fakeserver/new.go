@@ -37,7 +37,64 @@ type Options struct {
 	Admit func(old, obj *unstructured.Unstructured) error
 }
 
-// New starts an API server that lasts until the test ends.
+// New starts an API server that lasts until the test ends, and needs no binary or
+// socket. Reach it through [Server.Config] and [Server.AdminConfig]. Call it inside
+// the synctest bubble if there is one. In real time it stands in for envtest; in a
+// Ginkgo suite, pass it GinkgoTB(). A CRD path that is missing or holds no valid
+// CRD fails the test.
+//
+// # What it does
+//
+// It follows kube-apiserver 1.34, with all the rules that [Serve] lists, and these:
+//
+//   - It serves discovery, every kind of your version of client-go, and CRDs, also
+//     those that are created, changed or deleted later.
+//   - It serves pages, streamed lists, bookmarks, metadata-only requests, every
+//     patch type, strict field validation, and the subresources status, scale,
+//     binding, eviction, approval and finalize. It answers in JSON.
+//   - It records the owners of fields. Apply merges a custom resource by its schema.
+//   - It sets the defaults of pod specs, workloads, Services, Secrets, claims,
+//     volumes, Namespaces, RBAC, autoscalers, network policies and webhook
+//     configurations. It gives a Job its selector, and a Service an address and node
+//     ports that follow from its name.
+//   - It prunes, defaults and validates a custom resource by its schema, and checks
+//     the name and metadata of every object.
+//   - About a second after a deletion it collects the dependents: in the background,
+//     in the foreground or by orphaning. It empties a deleted Namespace, and ends the
+//     grace period of a deleted Pod. Each further step takes another second.
+//
+// # Time
+//
+// A write takes 3 ms and a watch event at least 1 ms, so that a loop cannot stop a
+// virtual clock. Reads, and writes of Events, take no time. A lost reply takes a
+// second. Virtual time cannot pass while a goroutine waits for a [sync.Mutex], so
+// a bubble hangs if one worker holds a mutex during a write and another wants it.
+// Run such a controller with one worker, or in real time.
+//
+// # Where it differs
+//
+//   - It evaluates no CEL, calls no webhook (see Options.Admit), and has no RBAC,
+//     quotas or size limits. Access reviews allow everything. It sends no warnings.
+//   - Of the validation of built-in kinds it has only this: a workload's selector
+//     must match its template, a cluster IP or node port must be free, and the
+//     immutable fields of workloads, Services, ConfigMaps, Secrets and role bindings
+//     cannot change. Pods and claims can be changed freely.
+//   - Built-in kinds that are not named above get no defaults, and alpha and beta
+//     versions only those of their pod specs. Those versions are served even if a
+//     real server has removed them. Pods get no service account, nor a priority from
+//     their class, and claims get no protecting finalizer.
+//   - It converts between versions only by changing apiVersion, except for Events.
+//     It keeps an object in the version in which it was last written.
+//   - A namespace need not exist. An object whose owner never existed is left alone.
+//   - No other controller runs, so a Deployment makes no Pods. See Options.ReadyAfter.
+//   - The field owners of an Event or a Lease begin with its first apply, and a field
+//     that Admit sets in a create or update belongs to the writer.
+//   - A 429 or 5xx has no Retry-After header, so the controller sees each one.
+//     Errors have the real codes and reasons, but not always the same words.
+//
+// Anything else gets an error that says "not implemented": OpenAPI documents,
+// tables, other subresources such as log, exec and token, other reviews, and a
+// conversion that would need a webhook or Kubernetes' own code to keep a field.
 func New(t testing.TB, opts Options) *Server {
 	t.Helper()
 	if opts.ReadyAfter < 0 {

@@ -100,5 +100,7 @@ func (r *resource) stop() {
 	if r.fake != nil {
 		r.fake.mirror.stopFollowing()
 	}
-	r.endWatches()
+	for _, w := range r.watchers {
+		w.cancel()
+	}
 }

@@ -36,7 +36,7 @@ type watcher struct {
 }
 
 // event is a watch.Event that waits. One of a watch's initial list has no time,
-// and so never lags.
+// and so never lags. The zero event ends the watch.
 type event struct {
 	kind   watch.EventType
 	object *object
@@ -122,9 +122,10 @@ func (r *resource) isWatchedByController() bool {
 	return slices.ContainsFunc(r.watchers, func(w *watcher) bool { return w.req.sender == byController })
 }
 
-func (r *resource) endWatches() {
+// closeWatches ends each watch once it has sent the events that it has now.
+func (r *resource) closeWatches() {
 	for _, w := range r.watchers {
-		w.cancel()
+		w.queue(event{})
 	}
 }
 
@@ -232,6 +233,10 @@ func (w *watcher) peek(lastSent time.Time) (next watch.Event, wait time.Duration
 		return next, 0, false
 	}
 	e := w.unsent[0]
+	if e.object == nil {
+		w.cancel()
+		return next, 0, false
+	}
 	var lag time.Duration
 	if r.fake == nil {
 		lag = eventTime
