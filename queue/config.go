@@ -61,13 +61,16 @@ type Config struct {
 	// not shown in time. At V(5) it also gets what woke each sync, and the waiting keys
 	// every ten seconds. Zero means klog.Background, with the queue's Name.
 	//
-	// A key is in a loop if, 30 times in a minute, it was woken by fields that its own
-	// syncs write, and rewrote their object; or if a pace has slowed that for five minutes;
-	// or if it as often deleted an object whose creation by the key had woken it; or if more
-	// than 60 of its syncs in a minute only sent writes that changed nothing. Syncs that
-	// news from elsewhere explains do not count, and the count begins again when the key
-	// leaves its own write alone. A key is logged hourly at most, and all keys together in
-	// ten lines a minute.
+	// A key is in a loop in these cases:
+	//
+	//   - It is woken by fields that its own syncs write, and rewrites their object. That
+	//     must happen 30 times in a minute, or for five minutes under a pace, or for five
+	//     minutes in which each write leads to the next and no news comes from elsewhere.
+	//   - 30 times in a minute, it deletes a child whose creation by the key has just woken it.
+	//   - More than 60 of its syncs in a minute only send writes that change nothing.
+	//
+	// Syncs that news from elsewhere explains do not count, nor does a loop that keeps ending
+	// by itself. A key is logged hourly at most, and all keys together in ten lines a minute.
 	//
 	// The queue knows only the writes that are reported to [Queue.Track], and only by their
 	// versions. If someone else changes an object faster than it is synced, a write that

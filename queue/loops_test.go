@@ -254,6 +254,48 @@ func TestAKeyThatRunsShortJobsOneAfterAnotherLogsNoLoop(t *testing.T) {
 	})
 }
 
+func TestALoopThatManyKeysShareIsLoggedThoughEachIsSlow(t *testing.T) {
+	for name, tt := range map[string]struct {
+		also    func(*queue.Queue[string], string)
+		looping int
+	}{
+		"woken by its own writes": {func(*queue.Queue[string], string) {}, 30},
+		"each key also polls":     {func(q *queue.Queue[string], key string) { q.AddAfter(key, time.Second) }, 0},
+		"news comes now and then": {func(q *queue.Queue[string], key string) {
+			if time.Now().Minute()%3 == 0 {
+				q.NoteCause(key, queue.CauseOf(nil, podAt("another", 1)))
+			}
+		}, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			log, version := testkit.NewLog(0), 1
+			s, q := startSource(t), newQueue(t, queue.Config{Logger: log.Logger})
+			writes := testkit.Must(q.Track(s.informer))
+			testkit.Must(s.informer.AddEventHandler(newEnqueuer(t, q, queue.Options{}).Related(itself, queue.RelatedOptions{})))
+			stamped := func(name string) *corev1.Pod {
+				version++
+				pod := podAt(name, version)
+				pod.Labels = map[string]string{"at": pod.ResourceVersion}
+				return pod
+			}
+			for i := range 30 {
+				s.send(stamped(testkit.Name(i)))
+			}
+			for range 8 * time.Minute / (500 * time.Millisecond) {
+				key, _ := q.Get()
+				time.Sleep(500 * time.Millisecond)
+				pod := stamped(strings.TrimPrefix(key, "shop/"))
+				writes.Wrote(key, pod, nil)
+				tt.also(q, key)
+				q.Done(key)
+				s.send(pod)
+			}
+			assert.Equal(t, tt.looping, q.Stats().Looping, name)
+			assert.Equal(t, tt.looping > 0, strings.Contains(log.String(), `fields="metadata.labels.at"`), name)
+		})
+	}
+}
+
 func TestPacedRepairsThatAreHoursApartAreNoLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, version := testkit.NewLog(0), 1

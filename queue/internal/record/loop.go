@@ -11,11 +11,12 @@ const (
 	rewritesPerMinute   = 30
 	emptySyncsPerMinute = 60
 
-	// A loop that a pace has slowed never reaches those counts. It is logged once it has
-	// waited pacedWaits times over pacedFor, with no gap longer than pacedGap.
-	pacedFor   = 5 * time.Minute
-	pacedWaits = 5
-	pacedGap   = 10 * time.Minute
+	// A loop never reaches those counts if a pace slows it, or many keys in the same loop
+	// share the workers. It is logged after slowRewrites over slowFor, with no gap longer
+	// than slowGap.
+	slowFor      = 5 * time.Minute
+	slowRewrites = 5
+	slowGap      = 10 * time.Minute
 
 	repeatLineAfter = time.Hour
 	linesPerMinute  = 10
@@ -59,10 +60,10 @@ type writtenObject struct {
 	manager, rival           string
 	deleted                  bool
 
-	selfWoken             bool // selfWoken says that the last rewrite answered the key's own write.
-	rewrites              minuteCount
-	paced                 int
-	firstPaced, lastPaced time.Duration
+	selfWoken bool // selfWoken says that the last rewrite answered the key's own write.
+	rewrites  minuteCount
+	paced     slowCount // paced counts the rewrites that waited for a pace.
+	unbroken  slowCount // unbroken counts those that answered the key's own write, since the last news.
 }
 
 func (d *loopDetector) find(id uint64) *writtenObject {
@@ -162,7 +163,7 @@ func (d *loopDetector) noteSync(s *Sync, meanwhile []Event, lines *lineLimit) *L
 	}
 	d.loopingUntil = s.ended + time.Minute
 	if s.wake&ByPace != 0 {
-		d.loopingUntil = s.ended + pacedGap
+		d.loopingUntil = s.ended + slowGap
 	}
 	if s.ended < d.quietUntil || !lines.allow(s.ended) {
 		return nil
@@ -187,6 +188,9 @@ func (d *loopDetector) recreateLoop(s *Sync) *Loop {
 // their news from the cache.
 func (d *loopDetector) rewriteLoop(s *Sync, meanwhile []Event) (loop *Loop) {
 	if s.events.more || slices.ContainsFunc(slices.Concat(s.events.list, meanwhile), func(e Event) bool { return d.isNews(s, e) }) {
+		for i := range d.written {
+			d.written[i].unbroken = slowCount{}
+		}
 		return nil
 	}
 	for i, e := range s.events.list {
@@ -207,7 +211,7 @@ func (d *loopDetector) rewriteLoop(s *Sync, meanwhile []Event) (loop *Loop) {
 		case w.selfWoken:
 			// It stops by itself, as one does that polls and stamps the time. In a fight a key
 			// also leaves its own write alone, but there the rival's wakes it again.
-			w.rewrites, w.paced = minuteCount{}, 0
+			w.rewrites, w.paced, w.unbroken = minuteCount{}, slowCount{}, slowCount{}
 		}
 	}
 	return loop
@@ -225,16 +229,13 @@ func (d *loopDetector) isNews(s *Sync, e Event) bool {
 
 // countRewrite reports whether the object has now been rewritten often enough for a loop.
 func (w *writtenObject) countRewrite(s *Sync) bool {
-	if s.ended-w.lastPaced > pacedGap {
-		w.paced = 0
-	}
 	if s.wake&ByPace != 0 {
-		if w.paced == 0 {
-			w.firstPaced = s.ended
-		}
-		w.paced, w.lastPaced = w.paced+1, s.ended
+		w.paced.add(s.ended)
 	}
-	return w.rewrites.add(s.ended) >= rewritesPerMinute || w.paced >= pacedWaits && s.ended-w.firstPaced >= pacedFor
+	if w.selfWoken && s.wake&(ByOwnRequest|ByRetry) == 0 {
+		w.unbroken.add(s.ended)
+	}
+	return w.rewrites.add(s.ended) >= rewritesPerMinute || w.paced.isLoop(s.ended) || w.unbroken.isLoop(s.ended)
 }
 
 // emptyLoop passes over the syncs that events woke: a write that changes nothing causes
@@ -258,6 +259,23 @@ func (c *minuteCount) add(now time.Duration) int {
 	}
 	c.n++
 	return c.n
+}
+
+// slowCount counts from one again after a gap of more than slowGap.
+type slowCount struct {
+	first, last time.Duration
+	n           int
+}
+
+func (c *slowCount) add(now time.Duration) {
+	if c.n == 0 || now-c.last > slowGap {
+		c.first, c.n = now, 0
+	}
+	c.n, c.last = c.n+1, now
+}
+
+func (c *slowCount) isLoop(now time.Duration) bool {
+	return c.n >= slowRewrites && now-c.first >= slowFor && now-c.last <= slowGap
 }
 
 // lineLimit allows linesPerMinute in any minute. A token bucket would allow twice that.
