@@ -296,6 +296,39 @@ func TestALoopThatManyKeysShareIsLoggedThoughEachIsSlow(t *testing.T) {
 	}
 }
 
+// An apply can raise the version and change nothing else, and a cache of metadata shows no
+// more than that of a Secret's new data.
+func TestALoopOverNothingButTheVersionIsLoggedUnlessAHiddenStatusMayExplainIt(t *testing.T) {
+	for name, tt := range map[string]struct {
+		generation int64
+		phase      corev1.PodPhase
+		logged     bool
+	}{
+		"a kind with no generation":   {0, "", true},
+		"the status is in the cache":  {1, corev1.PodRunning, true},
+		"the cache has left that out": {1, "", false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			at := func(version int) *corev1.Pod {
+				pod := podAt("web", version)
+				pod.Generation, pod.Status.Phase = tt.generation, tt.phase
+				return pod
+			}
+			log := testkit.NewLog(0)
+			s, q := startSource(t, at(1)), newQueue(t, queue.Config{Logger: log.Logger})
+			writes := testkit.Must(q.Track(s.informer))
+			testkit.Must(s.informer.AddEventHandler(newEnqueuer(t, q, queue.Options{}).Related(itself, queue.RelatedOptions{})))
+			for version := 2; version < 40; version++ {
+				q.Get()
+				writes.Wrote(web, at(version), nil)
+				q.Done(web)
+				s.send(at(version))
+			}
+			assert.Equal(t, tt.logged, strings.Contains(log.String(), `fields="metadata.resourceVersion"`), name)
+		})
+	}
+}
+
 func TestPacedRepairsThatAreHoursApartAreNoLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, version := testkit.NewLog(0), 1

@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ctrlsync/ctrlsync/internal/compare"
 	"github.com/ctrlsync/ctrlsync/internal/nilcheck"
 )
 
@@ -84,6 +85,13 @@ func observedGenerationOf(obj metav1.Object) observedGeneration {
 }
 
 func statusOf(obj metav1.Object) reflect.Value { return field(contentOf(obj), "status") }
+
+// MayHideStatus reports whether obj could have a status that its cache leaves out. Nearly
+// every kind with a busy status has a generation.
+func MayHideStatus(obj metav1.Object) bool {
+	status := statusOf(obj)
+	return obj.GetGeneration() != 0 && (!status.IsValid() || compare.EqualValues(status, reflect.Zero(status.Type())))
+}
 
 // itemsOf yields nothing unless v is a slice.
 func itemsOf(v reflect.Value) iter.Seq[reflect.Value] {

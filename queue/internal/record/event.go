@@ -82,6 +82,8 @@ type Event struct {
 	moreFields bool
 	manager    string // manager wrote the first of the fields, if managedFields tell.
 	own        bool   // own says that the event shows one of the key's own writes.
+
+	mayBeStatus bool // mayBeStatus says that an InvisibleChange may be one to the status.
 }
 
 // NewEvent is given the paths of the fields that an update has changed.
@@ -92,6 +94,7 @@ func NewEvent(action Action, obj metav1.Object, paths []string) Event {
 	}
 	if len(paths) > 0 {
 		e.manager = Text(managerOf(obj, paths[0]), maxPath)
+		e.mayBeStatus = paths[0] == InvisibleChange && change.MayHideStatus(obj)
 	}
 	return e
 }

@@ -132,7 +132,7 @@ func (e Event) writableFields() []string {
 		return e.fields
 	}
 	return slices.DeleteFunc(slices.Clone(e.fields), func(path string) bool {
-		return path == "status" || strings.HasPrefix(path, "status.") || path == InvisibleChange
+		return path == "status" || strings.HasPrefix(path, "status.") || e.mayBeStatus
 	})
 }
 
