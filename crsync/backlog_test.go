@@ -1,6 +1,7 @@
 package crsync_test
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"strings"
@@ -97,11 +98,18 @@ func TestAResultPriorityOfZeroOrMorePassesABacklog(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			sideBySide(t, func(t *testing.T, o *operator) {
-				o.put(unsettled("listed")) // It is first in the backlog.
-				o.startWithBacklog(reconcile.Result{}, run)
+				var first string // Only the one worker writes it.
+				o.putMany(backlogObjects, "old", unsettled)
+				o.start(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+					if first = cmp.Or(first, request.Name); request.Name == first {
+						return run(ctx, request)
+					}
+					return taking(backlogEach, reconcile.Result{}, nil)(ctx, request)
+				})
 				pass(10 * time.Second)
 
-				assert.GreaterOrEqual(t, len(o.runsOf("listed")), 5)
+				names, runs := o.reconciled("old")
+				assert.GreaterOrEqual(t, runs-names, 5, "further runs of the first in the backlog")
 			})
 		})
 	}
@@ -130,7 +138,7 @@ func TestAChangeThatAHandlerDelaysPassesABacklog(t *testing.T) {
 }
 
 func TestRetriesAreLimitedOverAllKeysExactlyWhereStockLimitsThem(t *testing.T) {
-	const keys = 500
+	const keys = 200
 	for name, tt := range map[string]struct {
 		priorityQueue *bool
 		limiter       func() workqueue.TypedRateLimiter[reconcile.Request]

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -73,7 +72,7 @@ func TestAnInformerDoesNotKeepTheQueuesOfControllersThatHaveEnded(t *testing.T) 
 			c, limiter := must(crsync.New(o.manager, o.primary, crsync.Options{})), &ownLimiter{stockLimiter()}
 			options := c.Options(controller.Options{RateLimiter: limiter, SkipNameValidation: ptr.To(true)})
 			options.Reconciler = c.Wrap(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-				return reconcile.Result{}, o.client.Create(ctx, &corev1.Pod{ObjectMeta: named(name)})
+				return reconcile.Result{}, o.client.Create(ctx, podOf("", name))
 			}))
 			unmanaged := must(controller.NewUnmanaged(name, options))
 			require.NoError(t, unmanaged.Watch(source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[reconcile.Request]) error {

@@ -19,7 +19,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -29,7 +28,6 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -69,6 +67,7 @@ type operator struct {
 	t       *testing.T
 	adapted bool
 	server  *apiServer
+	admin   client.Client
 	log     testkit.Log
 
 	managerOptions    manager.Options
@@ -101,13 +100,14 @@ func sideBySide(t *testing.T, test func(*testing.T, *operator)) {
 func withOperator(t *testing.T, adapted bool, test func(*testing.T, *operator)) {
 	synctest.Test(t, func(t *testing.T) {
 		o := &operator{t: t, adapted: adapted, server: newAPIServer(t), log: testkit.NewLog(2), runs: map[string][]time.Duration{}}
+		o.admin = must(client.New(o.server.AdminConfig(), client.Options{Scheme: testScheme, Mapper: testKinds}))
 		o.managerOptions.Logger = o.log.Logger
 		o.managerOptions.Metrics.BindAddress = "0"
 		o.managerOptions.Controller.SkipNameValidation = ptr.To(true)
 		o.managerOptions.Scheme = testScheme
 		o.managerOptions.Cache.SyncPeriod = ptr.To(100 * 365 * 24 * time.Hour) // No resync adds to a count.
 		o.managerOptions.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) {
-			return mapper{builtInKinds, o.server}, nil
+			return mapper{testKinds, o.server}, nil
 		}
 		o.options.Settled = queue.Settled // This controller stands in for Kubernetes' own.
 		o.primary, o.adapt = &appsv1.Deployment{}, (*crsync.Controller).Wrap
@@ -263,15 +263,11 @@ func (o *operator) namesReconciled(prefix string) int {
 // put stores objects as someone other than the operator would.
 func (o *operator) put(objects ...client.Object) {
 	for _, obj := range objects {
-		kind := must(apiutil.GVKForObject(obj, testScheme))
-		stored := &unstructured.Unstructured{Object: must(runtime.DefaultUnstructuredConverter.ToUnstructured(obj))}
-		stored.SetGroupVersionKind(kind)
-		resource, _ := meta.UnsafeGuessKindToResource(kind)
-		objects := o.server.store.Resource(resource).Namespace(obj.GetNamespace())
-		created := must(objects.Create(o.t.Context(), stored, metav1.CreateOptions{}))
-		if observed, _, _ := unstructured.NestedInt64(stored.Object, "status", "observedGeneration"); observed > 0 {
-			created.Object["status"] = stored.Object["status"]
-			must(objects.UpdateStatus(o.t.Context(), created, metav1.UpdateOptions{}))
+		created := obj.DeepCopyObject().(client.Object)
+		must(0, o.admin.Create(o.t.Context(), created))
+		if status := reflect.ValueOf(obj).Elem().FieldByName("Status"); status.IsValid() && !status.IsZero() {
+			reflect.ValueOf(created).Elem().FieldByName("Status").Set(status)
+			must(0, o.admin.Status().Update(o.t.Context(), created))
 		}
 	}
 }
@@ -283,11 +279,7 @@ func (o *operator) putMany(n int, prefix string, object func(name string) *appsv
 }
 
 // direct returns a client that has no cache and is not the manager's.
-func (o *operator) direct() client.Client {
-	config := o.server.config()
-	config.Transport = o.server
-	return must(client.New(config, client.Options{Scheme: testScheme, Mapper: builtInKinds}))
-}
+func (o *operator) direct() client.Client { return o.admin }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: "shop", Name: name} }
 
@@ -295,14 +287,21 @@ func requestFor(name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Namespace: "shop", Name: name}}
 }
 
-func unsettled(name string) *appsv1.Deployment { return &appsv1.Deployment{ObjectMeta: named(name)} }
+func unsettled(name string) *appsv1.Deployment {
+	d, labels := &appsv1.Deployment{ObjectMeta: named(name)}, map[string]string{"app": "any"}
+	d.Spec.Selector, d.Spec.Template.Labels = &metav1.LabelSelector{MatchLabels: labels}, labels
+	d.Spec.Template.Spec = podOf("", "").Spec
+	return d
+}
 
 func settled(name string) *appsv1.Deployment {
-	return &appsv1.Deployment{ObjectMeta: named(name), Status: appsv1.DeploymentStatus{ObservedGeneration: 1}}
+	d := unsettled(name)
+	d.Status.ObservedGeneration = 1
+	return d
 }
 
 func podOf(app, name string) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: named(name)}
+	pod := &corev1.Pod{ObjectMeta: named(name), Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "main"}}}}
 	pod.Labels = map[string]string{"app": app}
 	return pod
 }

@@ -235,13 +235,13 @@ func TestThePrimaryKindMayBeWatchedAsMetadata(t *testing.T) {
 func TestACRDThatIsInstalledLateIsPickedUp(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.put(unsettled("web"))
-		o.server.set(&o.server.missing, "Deployment")
+		o.server.missing.Store("Deployment")
 		o.start(succeed)
 		pass(4 * time.Second)
 		if o.adapted {
 			require.ErrorContains(t, o.caches.Check(), "Deployment.apps v1")
 		}
-		o.server.set(&o.server.missing, "")
+		o.server.missing.Store("")
 		pass(time.Minute)
 
 		assert.Len(t, o.runsOf("web"), 1)
@@ -258,7 +258,7 @@ func TestAFailedStartNamesTheKindAndTheCause(t *testing.T) {
 		isCause func(error) bool
 	}{
 		"forbidden":   {func(s *apiServer) { s.forbid("pods") }, apierrors.IsForbidden},
-		"missing CRD": {func(s *apiServer) { s.set(&s.missing, "Pod") }, meta.IsNoMatchError},
+		"missing CRD": {func(s *apiServer) { s.missing.Store("Pod") }, meta.IsNoMatchError},
 	} {
 		t.Run(name, func(t *testing.T) {
 			sideBySide(t, func(t *testing.T, o *operator) {
@@ -311,7 +311,7 @@ func TestAManagerThatHangsOnAnIndexedKindLogsTheCause(t *testing.T) {
 func TestAKindThatWasOnlyProbedForOrRemovedDoesNotFailCheck(t *testing.T) {
 	withOperator(t, true, func(t *testing.T, o *operator) {
 		o.watches = func(b *builder.Builder) *builder.Builder { return b.For(&appsv1.Deployment{}) }
-		o.server.set(&o.server.missing, "Pod")
+		o.server.missing.Store("Pod")
 		o.server.forbid("configmaps")
 		o.start(succeed)
 		pass(time.Second)

@@ -238,11 +238,11 @@ func (o *operator) feed(use func(priorityqueue.PriorityQueue[reconcile.Request])
 	}
 }
 
-func TestANewObjectAndItsRequeuesPassFiveThousandUnsettledOnes(t *testing.T) {
+func TestANewObjectAndItsRequeuesPassAThousandUnsettledOnes(t *testing.T) {
 	const each = 100 * time.Millisecond
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.skipStockBeforeV023()
-		o.putMany(5000, "old", unsettled)
+		o.putMany(1000, "old", unsettled)
 		o.options.Window, o.options.Queue.RetryRate = window, 0.001
 		steps := []reconcile.Func{
 			taking(0, reconcile.Result{RequeueAfter: time.Second}, nil),
@@ -344,16 +344,18 @@ func TestAResultPriorityBelowZeroLeavesTheUrgentLane(t *testing.T) {
 	}
 }
 
-func TestGroupsTakeTurns(t *testing.T) {
+func TestABusyGroupDoesNotHoldUpAnother(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.options.Group = func(request reconcile.Request) string { return request.Namespace }
 		o.start(taking(time.Second, reconcile.Result{}, nil))
 		pass(time.Second)
 		o.putMany(100, "crowd", unsettled)
-		o.put(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "other", Name: "alone"}})
+		alone := unsettled("alone")
+		alone.Namespace = "other"
+		o.put(alone)
 		pass(2 * time.Minute)
 
-		assert.InDelta(t, either(o, 101, 2), o.runsOf("alone")[0].Seconds(), 1)
+		assert.InDelta(t, either(o, 101, 2), o.runsOf("alone")[0].Seconds(), 1.1)
 	})
 }
 

@@ -11,12 +11,65 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/ctrlsync/ctrlsync/fakeserver"
 )
+
+// apiServer is a fakeserver behind a gateway.
+type apiServer struct {
+	*fakeserver.Server
+	gateway
+	missing atomic.Value // missing is the name of a kind that the operator's mapper does not know.
+}
+
+var testKinds = testrestmapper.TestOnlyStaticRESTMapper(testScheme)
+
+func newAPIServer(t *testing.T) *apiServer {
+	return &apiServer{Server: fakeserver.New(t, fakeserver.Options{CRDs: []string{"testdata/apps.yaml"}, NoGarbageCollection: true})}
+}
+
+// config is the operator's. Its address has a path, as behind some proxies.
+func (s *apiServer) config() *rest.Config {
+	const prefix = "/behind/a/proxy"
+	config := s.Config()
+	config.Host += prefix
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			r = r.Clone(r.Context())
+			r.URL.Path = strings.TrimPrefix(r.URL.Path, prefix)
+			return next.RoundTrip(r)
+		})
+	})
+	config.Wrap(s.before)
+	return config
+}
+
+// mapper stands in for discovery, which would take most of a short test's CPU.
+type mapper struct {
+	meta.RESTMapper
+	server *apiServer
+}
+
+func (m mapper) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
+	if m.server.missing.Load() == kind.Kind {
+		return nil, &meta.NoKindMatchError{GroupKind: kind, SearchedVersions: versions}
+	}
+	return m.RESTMapper.RESTMapping(kind, versions...)
+}
+
+func (m mapper) RESTMappings(kind schema.GroupKind, versions ...string) ([]*meta.RESTMapping, error) {
+	mapping, err := m.RESTMapping(kind, versions...)
+	return []*meta.RESTMapping{mapping}, err
+}
 
 // gateway stands between the operator and the server. It notes the requests, and
 // adds the faults that fakeserver does not have.
