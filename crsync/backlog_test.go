@@ -86,6 +86,8 @@ func TestANewObjectPassesARelistOfObjectsThatPollSeldom(t *testing.T) {
 	})
 }
 
+// This relies on the controller handing back the priority that GetWithPriority gave it,
+// unless the Result has one, which upstream does not document.
 func TestAResultPriorityOfZeroOrMorePassesABacklog(t *testing.T) {
 	if !hasResultPriority {
 		t.Skip("Result.Priority is from controller-runtime v0.23")

@@ -178,12 +178,12 @@ func (c *checkedCache) Start(ctx context.Context) error {
 }
 
 func (c *checkedCache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	noteRead(ctx, obj, c.scheme, false)
+	noteRead(ctx, obj, c.scheme)
 	return c.Cache.Get(ctx, key, obj, opts...)
 }
 
 func (c *checkedCache) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	noteRead(ctx, list, c.scheme, true)
+	noteRead(ctx, list, c.scheme)
 	return c.Cache.List(ctx, list, opts...)
 }
 

@@ -2,12 +2,10 @@ package crsync
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
 // A write is worth a long hold only if the next reconcile may depend on the cache
@@ -19,19 +17,10 @@ type handlerSet map[cache.ResourceEventHandlerRegistration]cache.ResourceEventHa
 
 // noteRead notes that the controller of the reconcile in ctx, if there is one,
 // reads the kind of obj, which may be a list.
-func noteRead(ctx context.Context, obj runtime.Object, scheme *runtime.Scheme, isList bool) {
-	writes := reconcileWritesFrom(ctx)
-	if writes == nil {
-		return
+func noteRead(ctx context.Context, obj runtime.Object, scheme *runtime.Scheme) {
+	if writes := reconcileWritesFrom(ctx); writes != nil {
+		writes.queue.readKinds.LoadOrStore(kindOf(obj, scheme).GroupKind(), nil)
 	}
-	kind, err := apiutil.GVKForObject(obj, scheme)
-	if err != nil {
-		return // The read fails for the same reason.
-	}
-	if isList {
-		kind.Kind = strings.TrimSuffix(kind.Kind, "List")
-	}
-	writes.queue.readKinds.LoadOrStore(kind.GroupKind(), nil)
 }
 
 // isUsedBy reports whether a reconcile from q may depend on this informer.
@@ -61,7 +50,7 @@ func (m *managedInformer) AddEventHandlerWithResyncPeriod(handler cache.Resource
 }
 
 func (m *managedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, opts cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
-	registration, err := m.SharedIndexInformer.AddEventHandlerWithOptions(handler, opts)
+	registration, err := m.SharedIndexInformer.AddEventHandlerWithOptions(withCauses(handler, m.kind.GroupKind()), opts)
 	if err == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()

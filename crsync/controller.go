@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"reflect"
 	"strings"
 	"sync"
@@ -48,7 +49,8 @@ type Options struct {
 	Group func(reconcile.Request) string
 
 	// Queue configures the queue. Its Name is refused: the queue has that of the
-	// controller. A nil MetricsProvider means controller-runtime's.
+	// controller. A nil MetricsProvider means controller-runtime's, and a zero
+	// Logger the controller's.
 	//
 	// A RetryRate of zero means 10 where controller-runtime has such a limit, which
 	// is with neither its priority queue nor a RateLimiter of yours. Elsewhere it
@@ -134,6 +136,26 @@ func New(mgr manager.Manager, primary client.Object, opts Options) (*Controller,
 // Policy returns the Policy that acts on each result, for [update.Policy.Failing].
 func (c *Controller) Policy() *update.Policy[reconcile.Request] { return c.policy }
 
+// Handler serves the page of [queue.Queue.Handler] in plain text: an overview, or with
+// ?key=namespace/name what that request waits for and how its last reconciles went. It
+// shows names and the messages of errors, so nothing is served unless you mount it:
+//
+//	mgr.AddMetricsServerExtraHandler("/debug/app", c.Handler())
+//
+// The page has the causes and the writes of reconciles only after [Install], and only
+// for kinds that the manager caches. The same holds for the log lines about loops that
+// [queue.Config.Logger] describes. An object that has left its cache's selectors counts
+// as deleted. Until the workers start, the page answers with status 503.
+func (c *Controller) Handler() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if q := c.queue.Load(); q != nil && !q.replays.isWaiting() {
+			q.Handler().ServeHTTP(w, r)
+		} else {
+			http.Error(w, "The controller has not started its workers. Either this replica is not the leader, or a cache has not synced.", http.StatusServiceUnavailable)
+		}
+	})
+}
+
 // Options returns own with NewQueue and LogConstructor set, for the builder's
 // WithOptions. A LogConstructor must be in own: the builder's WithLogConstructor
 // would replace this one, and repeated errors would be logged again.
@@ -157,12 +179,20 @@ func (c *Controller) Options(own controller.Options) controller.Options {
 		panic("crsync: Controller.Options: called twice; call New once for each controller")
 	}
 
+	newLogger := own.LogConstructor
+	if newLogger == nil {
+		newLogger = c.builderLogger
+	}
+
 	// NewQueue is handed a default in place of a nil limiter, so this one is kept.
 	settings := c.queueSettings(own)
 	own.NewQueue = func(name string, _ workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request] {
 		c.setName(name)
 		settings := settings
 		settings.config.Name = name
+		if settings.config.Logger.IsZero() {
+			settings.config.Logger = newLogger(nil)
+		}
 		q := c.newRequestQueue(settings)
 		if other := c.queue.Swap(q); other != nil && !other.ShuttingDown() {
 			c.builderLogger(nil).Error(nil, "Two controllers share one crsync.Controller, so their retries and writes get mixed up; call New once for each controller")
@@ -170,10 +200,6 @@ func (c *Controller) Options(own controller.Options) controller.Options {
 		return q
 	}
 
-	newLogger := own.LogConstructor
-	if newLogger == nil {
-		newLogger = c.builderLogger
-	}
 	own.LogConstructor = func(request *reconcile.Request) logr.Logger {
 		if request == nil {
 			// A running controller asks for this logger when a watch is added, and gives

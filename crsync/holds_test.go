@@ -75,6 +75,8 @@ func TestASilentWatchIsReplacedBeforeItCausesADuplicate(t *testing.T) {
 	})
 }
 
+// This relies on the manager's cache asking each informer for its store exactly once,
+// which upstream does not document.
 func TestAStalledCacheThatTheControllerDoesNotUseDelaysNoRenewal(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.watches = onlyDeployments

@@ -149,6 +149,8 @@ func TestAKeyThatComesSoonAfterTheFirstWorkerIsOfTheInitialList(t *testing.T) {
 	})
 }
 
+// This relies on a running controller calling its LogConstructor when a watch is added,
+// which upstream does not document.
 func TestAnUnsettledObjectInALateWatchsFirstListRunsAtOnce(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.watches, o.options.Window, o.withoutInstall = onlyDeployments, 10000*time.Hour, true

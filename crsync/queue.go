@@ -18,8 +18,10 @@ import (
 // controller-runtime's handlers mark the initial list and resyncs.
 type requestQueue struct {
 	*queue.Queue[reconcile.Request]
+	name        string
 	replays     *replaySpreader
 	statusLoops *statusLoops
+	delivery    eventsInDelivery
 
 	// requeues times the rate-limited calls that follow no failure.
 	requeues workqueue.TypedRateLimiter[reconcile.Request]
@@ -44,20 +46,23 @@ const syncPriority = math.MinInt
 func (c *Controller) newRequestQueue(settings queueSettings) *requestQueue {
 	q := &requestQueue{
 		requeues: settings.requeues, limitsRetries: !math.IsInf(settings.config.RetryRate, 1),
-		next: map[reconcile.Request]nextRun{},
+		name: settings.config.Name, delivery: eventsInDelivery{primary: c.kind.GroupKind()}, next: map[reconcile.Request]nextRun{},
 	}
 	if c.opts.Group == nil {
 		q.Queue = queue.New(settings.limiter, settings.config)
 	} else {
 		q.Queue = queue.NewFair(settings.limiter, c.opts.Group, settings.config)
 	}
-	q.replays = newReplaySpreader(q.Queue, settings.config.Clock, c.opts.Window, c.canWait)
+	q.replays = newReplaySpreader(q.Queue, settings.config, c.opts.Window, c.canWait)
 	q.statusLoops = newStatusLoops(c.cachedPrimary, settings.config.Clock)
+	runningQueues.add(q)
+	startCountingSyncs(q.name)
 	return q
 }
 
 // Add is how an event wakes a key.
 func (q *requestQueue) Add(request reconcile.Request) {
+	q.noteCause(request)
 	if q.statusLoops.isLooping(request) {
 		q.AddUrgentAfter(request, statusLoopDelay)
 	} else {
@@ -90,6 +95,7 @@ func (q *requestQueue) addNow(priority *int, request reconcile.Request) {
 	case *priority == handler.LowPriority:
 		q.replays.add(request)
 	default:
+		q.noteCause(request)
 		q.Spread(request, 0)
 	}
 }
@@ -101,9 +107,22 @@ func (q *requestQueue) addLater(opts priorityqueue.AddOpts, request reconcile.Re
 	case opts.Priority != nil && q.takeExpected(opts, request):
 	case priority == syncPriority && opts.RateLimited:
 		q.Queue.AddRateLimited(request) // The reconciler has panicked, or is not wrapped.
+	case priority == syncPriority:
+		q.AddAfterInLane(request, q.delayOf(opts, request))
 	default:
+		q.noteCause(request)
 		q.addAfter(request, q.delayOf(opts, request), priority)
 	}
+}
+
+func (q *requestQueue) noteCause(request reconcile.Request) {
+	q.NoteCause(request, q.delivery.causeFor(request))
+}
+
+// noteResult is for the record and the metrics, and comes before Done.
+func (q *requestQueue) noteResult(request reconcile.Request, result, message string, failing bool) {
+	q.NoteResult(request, result, message, failing)
+	syncsTotal.WithLabelValues(q.name, result).Inc()
 }
 
 func (q *requestQueue) addAfter(request reconcile.Request, d time.Duration, priority int) {
@@ -214,11 +233,13 @@ func (q *requestQueue) NumRequeues(request reconcile.Request) int {
 
 // ShutDown pauses first, or the Queue would still hand out the keys that are ready.
 func (q *requestQueue) ShutDown() {
+	runningQueues.remove(q)
 	q.Pause()
 	q.Queue.ShutDown()
 }
 
 func (q *requestQueue) ShutDownWithDrain() {
+	runningQueues.remove(q)
 	q.Pause()
 	q.Queue.ShutDownWithDrain()
 }

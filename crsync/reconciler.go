@@ -35,7 +35,11 @@ func (c *Controller) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 		if status.Kind() != update.KindFatal && isTerminal(err) {
 			status = update.Fatal(err)
 		}
-		return reconcileResult{result, err, status}
+		ended := reconcileResult{result: result, err: err, status: status, kind: status.Kind()}
+		if err == nil {
+			ended.kind = update.KindSuccess // That is controller-runtime's word, and it may have done much.
+		}
+		return ended
 	})
 }
 
@@ -48,7 +52,7 @@ func (c *Controller) Sync(sync func(context.Context, reconcile.Request) update.S
 	}
 	return c.reconciler(func(ctx context.Context, request reconcile.Request) reconcileResult {
 		status := sync(ctx, request)
-		return reconcileResult{err: status.Err(), status: status}
+		return reconcileResult{err: status.Err(), status: status, kind: status.Kind()}
 	})
 }
 
@@ -57,12 +61,13 @@ type reconcileResult struct {
 	result reconcile.Result
 	err    error
 	status update.Status
+	kind   update.Kind // kind is what the record and the metrics call it.
 }
 
 func (c *Controller) reconciler(run func(context.Context, reconcile.Request) reconcileResult) reconcile.Func {
 	return func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 		ctx = log.IntoContext(ctx, unfiltered(log.FromContext(ctx)))
-		q := c.queue.Load()
+		q, returned := c.queue.Load(), false
 		if q == nil {
 			c.reportMissingOptions(ctx)
 		} else {
@@ -71,22 +76,28 @@ func (c *Controller) reconciler(run func(context.Context, reconcile.Request) rec
 				return reconcile.Result{}, unreportedError{ctx.Err()}
 			}
 			writes := newReconcileWrites(q, request)
-			defer writes.end()
+			defer func() {
+				writes.end()
+				if !returned {
+					q.noteResult(request, resultPanic, "", true)
+				}
+			}()
 			ctx = writes.into(ctx)
 		}
 
 		began := time.Now()
 		ended := run(ctx, request)
+		returned = true
 		next := c.decide(ctx, request, ended.status, time.Since(began))
 
 		result, err := ended.forController(next.Delay)
 		if q != nil {
 			q.setNext(request, newNextRun(next, result, err))
-			if next.Failing && ended.status.Kind() != update.KindRecoverable {
-				q.statusLoops.noteFailure(request, ended.status.Message())
-			} else {
-				q.statusLoops.noteOther(request)
+			message := ended.status.Message()
+			if q.statusLoops.note(ctx, request, ended.status, next) {
+				message = "(its text keeps changing, so events wait 10s) " + message
 			}
+			q.noteResult(request, ended.kind.String(), message, next.Failing)
 		}
 		if err != nil && !next.Reported {
 			err = unreportedError{err}

@@ -1,6 +1,7 @@
 package crsync
 
 import (
+	"context"
 	"hash/maphash"
 	"maps"
 	"sync"
@@ -8,9 +9,11 @@ import (
 
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/ctrlsync/ctrlsync/queue"
+	"github.com/ctrlsync/ctrlsync/update"
 )
 
 const (
@@ -49,25 +52,23 @@ func newStatusLoops(primary func(reconcile.Request) client.Object, c clock.Passi
 	return &statusLoops{primary: primary, clock: c, seed: maphash.MakeSeed(), latest: map[reconcile.Request]failureText{}}
 }
 
-// noteFailure is for a reconcile that ended in a Fatal, or in an Incomplete that
-// is not quiet. A quiet one is how a reconciler reports its progress.
-func (l *statusLoops) noteFailure(request reconcile.Request, text string) {
-	failure := failureText{hash: maphash.String(l.seed, text), at: l.clock.Now(), primary: l.primary(request)}
+// note is told how each reconcile has ended, and reports whether its key is in a loop.
+// A quiet Incomplete does not count, since that is how a reconciler reports progress.
+func (l *statusLoops) note(ctx context.Context, request reconcile.Request, status update.Status, next update.Next) bool {
+	if !next.Failing || status.Kind() == update.KindRecoverable {
+		l.change(func() { delete(l.latest, request) })
+		return false
+	}
+	failure := failureText{hash: maphash.String(l.seed, status.Message()), at: l.clock.Now(), primary: l.primary(request)}
 	if previous, ok := l.ongoing(request, failure.primary); ok && previous.hash != failure.hash {
 		failure.newInRow = previous.newInRow + 1
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sweep()
-	l.latest[request] = failure
-}
-
-// noteOther is for a reconcile that ended in any other way.
-func (l *statusLoops) noteOther(request reconcile.Request) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sweep()
-	delete(l.latest, request)
+	l.change(func() { l.latest[request] = failure })
+	if failure.newInRow == statusLoopTexts {
+		log.FromContext(ctx).Info("A failure has a new text each time, so its own status writes may be waking it; its events now wait, except an edit or deletion",
+			"wait", statusLoopDelay)
+	}
+	return failure.newInRow >= statusLoopTexts
 }
 
 // isLooping reports whether a wake-up of this key should wait.
@@ -90,13 +91,15 @@ func (l *statusLoops) ongoing(request reconcile.Request, primary client.Object) 
 	return failure, ok && l.clock.Since(failure.at) < statusLoopGap && !queue.ChangedOutsideStatus(failure.primary, primary)
 }
 
-// sweep needs l.mu. It drops the failures of keys that have not run again.
-func (l *statusLoops) sweep() {
-	if l.clock.Since(l.sweptAt) < statusLoopGap {
-		return
+// change edits l.latest. Now and then it also drops the keys that have not run again.
+func (l *statusLoops) change(edit func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	edit()
+	if l.clock.Since(l.sweptAt) >= statusLoopGap {
+		l.sweptAt = l.clock.Now()
+		maps.DeleteFunc(l.latest, func(_ reconcile.Request, failure failureText) bool {
+			return l.sweptAt.Sub(failure.at) >= statusLoopGap
+		})
 	}
-	l.sweptAt = l.clock.Now()
-	maps.DeleteFunc(l.latest, func(_ reconcile.Request, failure failureText) bool {
-		return l.sweptAt.Sub(failure.at) >= statusLoopGap
-	})
 }

@@ -3,6 +3,7 @@ package crsync_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -59,6 +60,10 @@ func TestAFailureWithANewTextEachTimeDoesNotSpinOnItsOwnStatus(t *testing.T) {
 				pass(time.Minute)
 
 				assert.InDelta(t, tt.runs, len(o.runsOf("web"))-before, 1)
+				if name != "Recoverable" {
+					assert.Equal(t, 1, strings.Count(o.log.String(), "has a new text each time"))
+					assert.Contains(t, o.page("shop/web"), "so events wait 10s")
+				}
 			})
 		})
 	}

@@ -62,6 +62,9 @@ func (r *AppReconciler) SetupWithManager(mgr ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
+	if err := mgr.AddMetricsServerExtraHandler("/debug/app", c.Handler()); err != nil {
+		return err
+	}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&examplev1.App{}).
 		Owns(&appsv1.Deployment{}).
