@@ -4,6 +4,7 @@ package compare
 import (
 	"bytes"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -12,7 +13,11 @@ import (
 // is taken for a cycle, which only a transform can have made.
 const maxDepth = 10_000
 
-var quantityType = reflect.TypeFor[resource.Quantity]()
+var (
+	quantityType = reflect.TypeFor[resource.Quantity]()
+	// quantityText is a string up to apimachinery v0.37, and a struct from v0.38.
+	quantityText, _ = quantityType.FieldByName("s")
+)
 
 // Equal is [reflect.DeepEqual], except that it does not read the text that a
 // Quantity keeps of itself. Quantity.String writes that text, so reading it
@@ -38,9 +43,8 @@ func equal(a, b reflect.Value, depth int) bool {
 	case reflect.Struct:
 		isQuantity := a.Type() == quantityType
 		for i := range a.NumField() {
-			field := a.Field(i)
-			isText := isQuantity && field.Kind() == reflect.String && !field.CanInterface()
-			if !isText && !equal(field, b.Field(i), depth) {
+			isText := isQuantity && slices.Contains(quantityText.Index, i)
+			if !isText && !equal(a.Field(i), b.Field(i), depth) {
 				return false
 			}
 		}
