@@ -52,9 +52,9 @@ type runLog struct {
 	injectedErrors    map[string]bool // the messages that faults have given the controller
 }
 
-func newRunLog(f fault, ignore endstate.Rules, abort func(problem)) *runLog {
+func newRunLog(f fault, a *activity, abort func(problem)) *runLog {
 	return &runLog{
-		fault: f, abort: abort, activity: newActivity(ignore), created: map[schema.GroupResource]int{}, injectedErrors: map[string]bool{},
+		fault: f, abort: abort, activity: a, created: map[schema.GroupResource]int{}, injectedErrors: map[string]bool{},
 		seen: result{watched: map[string]bool{}, changed: map[string]bool{}, generated: map[endstate.ID]creations{}},
 	}
 }
@@ -104,7 +104,7 @@ func (l *runLog) add(e exchange) {
 	if e.sender == byTest {
 		if e.effect == effectStored {
 			// However long a script is, the answers to its steps are no loop.
-			l.activity = newActivity(l.activity.ignore)
+			clear(l.activity.objects)
 		}
 		return
 	}

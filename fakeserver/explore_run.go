@@ -56,7 +56,7 @@ func (x *exploration) run(t *testing.T, f fault) *result {
 		}
 		time.Sleep(time.Duration(steps) * calmTimeStep)
 		r := &run{exploration: x, server: New(t, x.Server), aborted: make(chan struct{})}
-		r.log = newRunLog(f, x.ignore, r.abort)
+		r.log = newRunLog(f, r.server.newActivity(x.ignore), r.abort)
 		r.server.locked(func() {
 			r.server.run = r
 			r.server.version += uint64(steps) * calmVersionStep

@@ -288,6 +288,7 @@ func TestExploreSaysWhatIsWrong(t *testing.T) {
 		{"an early nil", running(func(context.Context) error { return nil }), `Run returned nil before its context ended`},
 		{"a panic in Run", running(func(context.Context) error { panic("no flags") }), `Run panicked: no flags\s+in .*explore_test.go:\d+`},
 		{"an unused config", running(func(ctx context.Context) error { <-ctx.Done(); return nil }), `made no request`},
+		// This relies on the name of the function behind HandleCrash, which upstream does not document.
 		{"a panic in a worker", scenarioOf(func(ctx context.Context, p process, _ *corev1.ConfigMap) error {
 			defer utilruntime.HandleCrash()
 			_, err := p.annotate(ctx, "a", "text", "same")

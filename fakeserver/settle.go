@@ -2,6 +2,7 @@ package fakeserver
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -25,9 +26,12 @@ const (
 	// would fill the memory long before virtual time reached longestBusy.
 	mostWritesWithNoPause = 100_000
 
-	// Writes that store nothing are a loop if this many come faster than two a second.
-	mostFutileWrites = 1000
-	futilePeriod     = mostFutileWrites * time.Second / 2
+	// Writes that store nothing are a loop if this many come faster than two a
+	// second. A right controller does that while its cache lags, so under a fault
+	// only a loop with no backoff counts.
+	mostFutileWrites        = 1000
+	futilePeriod            = mostFutileWrites * time.Second / 2
+	futilePeriodUnderAFault = 10 * time.Second
 
 	// One beat may take several writes, such as one for each condition.
 	heartbeatsPerSecond, heartbeatBurst = 1, 5
@@ -56,9 +60,9 @@ func Bubble(t *testing.T, f func(*testing.T)) {
 // only moves times, at most once a second.
 //
 // It fails the test, and names the object, if one object changes 1,000 times, if
-// one gets 1,000 refused or empty writes at more than two a second, or if writes
-// go on for six hours. It needs the virtual time of [Bubble] or
-// [testing/synctest], and fails the test at once without it.
+// one gets 1,000 refused or empty writes at more than two a second (a hundred,
+// while faults run), or if writes go on for six hours. It needs the virtual time
+// of [Bubble] or [testing/synctest], and fails the test at once without it.
 func (s *Server) Settle() {
 	s.t.Helper()
 	if !inBubble() {
@@ -82,7 +86,7 @@ func (s *Server) settle(ignore endstate.Rules) *loop {
 			return l
 		}
 	}
-	began, a := time.Now(), newActivity(ignore)
+	began, a := time.Now(), s.newActivity(ignore)
 	defer s.observe(observer{request: func(e exchange) {
 		if l := a.count(e); l != nil && len(looping) == 0 {
 			looping <- l
@@ -140,6 +144,7 @@ func loopOfChanges(last exchange, text string) *loop {
 // activity tells the writes of a controller that is still at work from those of
 // one that loops. The server's lock guards it.
 type activity struct {
+	server  *Server
 	ignore  endstate.Rules // fields whose changes are as harmless as those of times
 	objects map[objectKey]*objectActivity
 
@@ -159,8 +164,8 @@ type objectActivity struct {
 	futileSince time.Time
 }
 
-func newActivity(ignore endstate.Rules) *activity {
-	return &activity{ignore: ignore, objects: map[objectKey]*objectActivity{}, last: exchange{at: time.Now()}}
+func (s *Server) newActivity(ignore endstate.Rules) *activity {
+	return &activity{server: s, ignore: ignore, objects: map[objectKey]*objectActivity{}, last: exchange{at: time.Now()}}
 }
 
 // count returns the loop that e completes, if any.
@@ -175,7 +180,7 @@ func (a *activity) count(e exchange) *loop {
 		a.objects[key] = o
 	}
 	if e.effect != effectStored {
-		return o.countFutile(e)
+		return a.countFutile(o, e)
 	}
 	if a.isMinor(e) && o.heartbeats.TryAccept() {
 		return nil
@@ -205,8 +210,12 @@ func (a *activity) isMinor(e exchange) bool {
 	})
 }
 
-func (o *objectActivity) countFutile(e exchange) *loop {
-	if e.at.Sub(o.futileSince) >= futilePeriod {
+func (a *activity) countFutile(o *objectActivity, e exchange) *loop {
+	period := futilePeriod
+	if a.server.disturbance != nil || slices.ContainsFunc(slices.Collect(maps.Values(a.server.lags)), func(lag time.Duration) bool { return lag > 0 }) {
+		period = futilePeriodUnderAFault
+	}
+	if e.at.Sub(o.futileSince) >= period {
 		o.futile, o.futileSince = 0, e.at
 	}
 	if o.futile++; o.futile != mostFutileWrites+1 {

@@ -57,6 +57,22 @@ func TestSettleTellsAHeartbeatFromALoop(t *testing.T) {
 	}
 }
 
+func TestSettleBearsRefusalsThatEndWithTheLag(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := fake.NewSimpleClientset(pod("web"))
+		server := fakeserver.Serve(t, client)
+		server.Lag("pods", time.Hour)
+		lagging, stop := context.WithTimeout(t.Context(), 5*time.Minute)
+		defer stop()
+		go wait.UntilWithContext(lagging, func(ctx context.Context) {
+			_, err := client.CoreV1().Pods(ns).Create(ctx, pod("web"), create)
+			assert.Error(t, err)
+		}, 100*time.Millisecond)
+		server.Settle()
+	})
+}
+
+// This relies on the text of synctest's panic, which upstream does not document.
 func TestBubbleAllowsALeakedBroadcaster(t *testing.T) {
 	finished := false
 	fakeserver.Bubble(t, func(*testing.T) {
@@ -67,6 +83,7 @@ func TestBubbleAllowsALeakedBroadcaster(t *testing.T) {
 	assert.True(t, finished)
 }
 
+// This relies on the name of apimachinery's throttling handler, which upstream does not document.
 func TestAnUnhandledErrorDoesNotStallABubble(t *testing.T) {
 	fakeserver.Bubble(t, func(t *testing.T) {
 		began, log := time.Now(), testkit.NewLog(0)

@@ -127,6 +127,7 @@ func TestTheReportNamesTheFaultTheObjectAndTheField(t *testing.T) {
 	}
 }
 
+// This relies on the words with which controller-runtime refuses a name, which upstream does not document.
 func TestAManagerThatCannotRunInABubbleIsToldWhatToSet(t *testing.T) {
 	for advice, change := range map[string]func(*ctrl.Options){
 		"SkipNameValidation":  func(o *ctrl.Options) { o.Controller.SkipNameValidation = nil },

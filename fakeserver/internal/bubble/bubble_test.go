@@ -13,6 +13,7 @@ import (
 )
 
 // These tests wait in real time, since a stall can be seen only from outside its bubble.
+// They rely on the first line of a goroutine's stack, which upstream does not document.
 
 func TestAWaitForAMutexIsNamed(t *testing.T) {
 	t.Parallel()
