@@ -31,8 +31,6 @@ const (
 	timeBound = 10 * time.Second
 )
 
-var resources = []string{"pods", "deployments", "jobs"}
-
 func TestMain(m *testing.M) {
 	testkit.AllowVirtualTime()
 	klog.SetLogger(klog.Logger{})
@@ -66,7 +64,7 @@ func play(t *testing.T, start loop, s style) (o outcome) {
 			delays := make([]time.Duration, objects)
 			var watchers sync.WaitGroup
 			for i := range objects {
-				for _, resource := range resources {
+				for _, resource := range []string{"pods", "deployments", "jobs"} {
 					server.Lag(resource, time.Duration(random.IntN(3000))*time.Millisecond)
 				}
 				edits := 2 + random.IntN(5)
@@ -82,12 +80,6 @@ func play(t *testing.T, start loop, s style) (o outcome) {
 			}
 			watchers.Wait()
 			o.delays = append(o.delays, delays...)
-			// For as long as its cache lags by a second, a controller that stamps the time loops
-			// on Conflicts, on client-go alone too. Settle would fail it for that.
-			time.Sleep(5 * time.Minute)
-			for _, resource := range resources {
-				server.Lag(resource, 0)
-			}
 			server.Settle()
 
 			o.writes -= w.writes
