@@ -39,7 +39,8 @@ type watched struct {
 
 func startWatched(t *testing.T, client *fake.Clientset, lag time.Duration, sync func(*watched)) *watched {
 	w := &watched{Clientset: client, ctx: t.Context(), log: testkit.NewLog(0), writes: map[string]*queue.Writes[string]{}, stores: map[string]cache.Store{}}
-	server, factory := fakeserver.Serve(t, w.Clientset), informers.NewSharedInformerFactory(w.Clientset, 30*time.Second)
+	// No resync falls on the 61st empty write, half a minute in, whose cause is logged.
+	server, factory := fakeserver.Serve(t, w.Clientset), informers.NewSharedInformerFactory(w.Clientset, 40*time.Second)
 	t.Cleanup(factory.Shutdown)
 	w.queue = newQueue(t, queue.Config{Logger: w.log.Logger})
 	e := newEnqueuer(t, w.queue, queue.Options{})
