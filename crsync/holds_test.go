@@ -48,7 +48,7 @@ func (o *operator) keepOnePod(count func(context.Context) int) reconcile.Func {
 
 func (o *operator) cachedPods(ctx context.Context) int {
 	var pods corev1.PodList
-	assert.NoError(o.t, o.client.List(ctx, &pods))
+	must(0, o.client.List(ctx, &pods))
 	return len(pods.Items)
 }
 
@@ -210,7 +210,7 @@ func TestOnlyA404ThatNamesTheObjectProvesItGone(t *testing.T) {
 				o.server.Lag("pods", lag)
 				o.server.refuse("old", tt.answer, http.MethodDelete)
 				wait := o.waitAfter(func(ctx context.Context) {
-					assert.NoError(t, o.direct().Delete(ctx, podOf("", "old")))
+					must(0, o.direct().Delete(ctx, podOf("", "old")))
 					assert.True(t, apierrors.IsNotFound(o.client.Delete(ctx, podOf("", "old"))))
 				})
 
