@@ -193,9 +193,7 @@ func (x *exploration) baseline() (b endstate.Baseline) {
 // differences compares a run that has settled with the calm ones.
 func (x *exploration) differences(r *result) (problems []problem) {
 	for _, d := range x.baseline().Compare(r.state) {
-		problems = append(problems, problem{
-			key: d.Object.String() + string(d.Path), text: d.Text, object: d.Object, path: d.Path, ignorable: true,
-		})
+		problems = append(problems, differenceAt(d.Object, d.Path, d.Text))
 	}
 	for _, p := range r.surplus(x.calm) {
 		// A surplus that stayed is among the differences already.

@@ -177,10 +177,7 @@ func (r *result) surplus(calm []*result) (problems []problem) {
 			continue
 		}
 		if got.total > total && got.total-got.excused > unexcused {
-			problems = append(problems, problem{
-				key: id.String(), object: id, ignorable: true,
-				text: fmt.Sprintf("%s: the controller created %d, but %d in the calm runs", id, got.total, total),
-			})
+			problems = append(problems, differenceAt(id, "", fmt.Sprintf("%s: the controller created %d, but %d in the calm runs", id, got.total, total)))
 		}
 	}
 	slices.SortFunc(problems, func(a, b problem) int { return cmp.Compare(a.key, b.key) })

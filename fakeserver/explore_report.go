@@ -30,6 +30,13 @@ type problem struct {
 	final     bool // further runs would only repeat it, at length
 }
 
+// differenceAt returns a problem with how a run ended. Numbered objects, such as
+// revisions or replicas, count as one, or each number would be a new finding.
+func differenceAt(object endstate.ID, path endstate.Path, text string) problem {
+	key := strings.TrimRight(object.String(), "0123456789") + " " + string(path)
+	return problem{key: key, text: text, object: object, path: path, ignorable: true}
+}
+
 // finding is the first run that had some problems.
 type finding struct {
 	problems  []problem
@@ -56,6 +63,7 @@ func (x *exploration) record(t *testing.T, r *result) {
 		}
 	}
 	if len(fresh) > 0 {
+		r.sortByOnset(fresh)
 		x.findings = append(x.findings, &finding{problems: fresh, fault: r.fault, test: t.Name(), timeline: x.timelineOf(r, fresh[0])})
 		t.Fail()
 	}

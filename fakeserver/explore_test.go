@@ -182,6 +182,22 @@ func TestExploreFindsADuplicateThatWasDeletedAgain(t *testing.T) {
 	assert.Regexp(t, `1. When watches of pods lag by 4s.*:\s+pods shop/web-\*: the controller created \d, but 1 in the calm runs`, report)
 }
 
+func TestExploreReportsNumberedObjectsAsOneProblemAndTheirCauseFirst(t *testing.T) {
+	// A lost reply makes it leave a mark, and then a copy with the next number.
+	var copies atomic.Int32
+	report := reportOf(t, scenarioOf(func(ctx context.Context, p process, input *corev1.ConfigMap) error {
+		_, err := p.annotate(ctx, "a", "text", input.Data["text"])
+		if apierrors.IsTimeout(err) {
+			testkit.Must(p.annotate(ctx, "mark", "text", "same"))
+			testkit.Must(p.annotate(ctx, fmt.Sprint("copy-", copies.Add(1)), "text", "same"))
+		}
+		return err
+	}))
+
+	assert.Contains(t, report, "found 1 problem")
+	assert.Regexp(t, `and in 1 other run:\s+secrets shop/mark exists.*\s+secrets shop/copy-1 exists`, report)
+}
+
 func TestExplorePassesARightController(t *testing.T) {
 	neverReturns := scenarioOf(copyTwice(false))
 	neverReturns.Run = func(ctx context.Context, config *rest.Config) error {

@@ -20,7 +20,7 @@ func (x *exploration) timelineOf(r *result, p problem) (lines []string) {
 	if p.ignorable && !r.hasSurplus(p, x.calm[0]) {
 		calm := x.calm[0]
 		all := calm.timeline.entries
-		if i := lastIndex(all, func(e entry) bool { return calm.isAbout(e, p) && changesPath(e, p.path) }); i >= 0 {
+		if i := calm.lastWriteOf(p); i >= 0 {
 			calmLines = append([]string{"The last such write in a calm run:"}, calm.timeline.lines(all[i:i+1], p.path)...)
 			precedingRequest = all[max(0, i-1)].request()
 		}
@@ -45,6 +45,22 @@ func (r *result) hasSurplus(p problem, calm *result) bool {
 
 func (r *result) isAbout(e entry, p problem) bool {
 	return e.note == "" && r.names.ID(e.resource, e.name.String()) == p.object
+}
+
+// lastWriteOf returns the index of the entry that made the subject of p what it is, or -1.
+func (r *result) lastWriteOf(p problem) int {
+	return lastIndex(r.timeline.entries, func(e entry) bool { return r.isAbout(e, p) && changesPath(e, p.path) })
+}
+
+// sortByOnset puts first what was written first, since the rest may follow from it.
+func (r *result) sortByOnset(problems []problem) {
+	onset := map[problem]int{}
+	for _, p := range problems {
+		if onset[p] = r.lastWriteOf(p); onset[p] < 0 {
+			onset[p] = len(r.timeline.entries)
+		}
+	}
+	slices.SortStableFunc(problems, func(a, b problem) int { return onset[a] - onset[b] })
 }
 
 // changesPath reports whether e creates or removes its object, or changes it at path.
@@ -73,6 +89,7 @@ func (x *exploration) centre(r *result, p problem, precedingRequest string) int 
 		}
 	}
 	for _, matches := range []func(entry) bool{
+		func(e entry) bool { return p.ignorable && p.path == "" && r.isAbout(e, p) && changesPath(e, "") },
 		func(e entry) bool { return r.isAbout(e, p) },
 		func(e entry) bool { return e.request() == precedingRequest },
 		func(e entry) bool { return e.note == "" },

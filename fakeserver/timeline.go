@@ -1,7 +1,6 @@
 package fakeserver
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -145,19 +144,18 @@ func (e exchange) outcome(focus endstate.Path) string {
 	if len(changes) == 0 {
 		return ""
 	}
-	// The change to show is the one that says most: a condition's status before its other fields.
-	rank := func(c endstate.Change) int {
-		switch {
-		case focus != "" && focus.Contains(c.Path):
-			return 0
-		case strings.HasSuffix(string(c.Path), "].status"):
-			return 1
-		case !c.MovesTime():
-			return 2
+	// There is room for one change, so narrow them down to the one that says most.
+	best := changes
+	for _, saysMore := range []func(endstate.Change) bool{
+		func(c endstate.Change) bool { return focus.Contains(c.Path) },
+		func(c endstate.Change) bool { return strings.HasSuffix(string(c.Path), "].status") },
+		func(c endstate.Change) bool { return !c.MovesTime() },
+	} {
+		if slices.ContainsFunc(best, saysMore) {
+			best = slices.DeleteFunc(slices.Clone(best), func(c endstate.Change) bool { return !saysMore(c) })
 		}
-		return 3
 	}
-	c := slices.MinFunc(changes, func(a, b endstate.Change) int { return cmp.Compare(rank(a), rank(b)) })
+	c := best[0]
 	_, value := endstate.Excerpts(c.From, c.To)
 	if len(changes) > 1 {
 		value += fmt.Sprintf(", and %d more", len(changes)-1)

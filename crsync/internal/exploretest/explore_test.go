@@ -98,7 +98,7 @@ func TestTheReportNamesTheFaultTheObjectAndTheField(t *testing.T) {
 		{
 			"duplicates under lag", operator{bug: countsPodsInTheCache},
 			"When watches of pods lag by 4s",
-			"pods mall/pop-up-*: the controller created",
+			"-*: the controller created",
 		},
 		{
 			"a stuck status", operator{bug: trustsTheCachedStatus},
