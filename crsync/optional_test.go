@@ -56,6 +56,8 @@ func (c *cacheTest) ownApps(opts *crsync.Options, more func(*builder.Builder) *b
 
 func noMoreWatches(b *builder.Builder) *builder.Builder { return b }
 
+// This relies on a source's handler having a type from controller-runtime's module,
+// which upstream does not document.
 func TestAnOptionalCRDCanComeAndGo(t *testing.T) {
 	for name, opts := range map[string]*crsync.Options{"Install alone": nil, "with a Controller": {}} {
 		t.Run(name, func(t *testing.T) {
@@ -81,8 +83,6 @@ func TestAnOptionalCRDCanComeAndGo(t *testing.T) {
 					assert.Equal(t, []string{"web: no child", "web: child"}, found.take())
 
 					require.NoError(t, c.admin.Delete(c.Context(), appCRD()))
-					pass(5 * time.Second)
-					c.server.Expire("apps") // A removal ends the kind's watches.
 					pass(10 * time.Second)
 					assert.True(t, meta.IsNoMatchError(c.client.Get(c.Context(), dbKey, &appv1.App{})))
 					assert.True(t, meta.IsNoMatchError(c.client.List(c.Context(), &appv1.AppList{})))
@@ -117,6 +117,8 @@ func TestAReadOfAnAbsentKindFailsAsOnStock(t *testing.T) {
 	assert.Equal(t, errorsOf(false), errorsOf(true))
 }
 
+// This relies on the fields queue and handler of a source's handler, which upstream
+// does not document.
 func TestANewCRDResyncsOnlyThePrimaryObjectsOfItsWatchers(t *testing.T) {
 	withCaches(t, func(c *cacheTest) {
 		c.create(configMapNamed("web"), secretWith("shop", "db", "", nil))

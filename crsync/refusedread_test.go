@@ -40,6 +40,8 @@ func (c *cacheTest) getSecret(ctx context.Context) error {
 	return c.client.Get(ctx, dbKey, &corev1.Secret{})
 }
 
+// This relies on the manager's cache ending its wait for a sync with the read's
+// context, which upstream does not document.
 func TestARefusedReadHangsAReconcileOnlyOnStock(t *testing.T) {
 	withCaches(t, func(c *cacheTest) {
 		c.forbid("secrets")

@@ -32,6 +32,8 @@ func replacerOf(inf cache.SharedInformer) func() {
 	return h.replace
 }
 
+// This relies on the reflector resuming after a watch that has lasted over a second
+// or sent an event, which upstream does not document.
 func TestASilentWatchIsReplacedOnRequestWithoutARelist(t *testing.T) {
 	eachWayToList(t, func(t *testing.T, streams bool) {
 		server := newAPIServer(1, streams)

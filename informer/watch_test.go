@@ -169,6 +169,8 @@ func TestCheckFailsByTheThirdRelistThatEndsEarly(t *testing.T) {
 	}
 }
 
+// This relies on the reflector falling back to a list after any unknown error of a
+// streamed one, which upstream does not document.
 func TestAStreamedListThatNeverEndsIsFollowedByAPlainList(t *testing.T) {
 	first := newAPIServer(1, true).items[0]
 	// endless sends one object, and no bookmark until it closes the stream.
