@@ -10,11 +10,13 @@ import (
 	"os"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/ctrlsync/ctrlsync/crsync"
 	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
@@ -66,7 +68,10 @@ func newManager(config *rest.Config, s settings) (ctrl.Manager, *crsync.Caches, 
 	options.LeaderElectionID = "app-controller.example.com"
 	options.LeaderElectionReleaseOnCancel = true
 	options.Cache.DefaultTransform = informer.StripManagedFields
-	caches, err := crsync.Install(&options, crsync.CacheOptions{Resync: s.resync})
+	caches, err := crsync.Install(&options, crsync.CacheOptions{
+		Resync:   s.resync,
+		OnDemand: []client.Object{&corev1.Secret{}},
+	})
 	if err != nil {
 		return nil, nil, err
 	}

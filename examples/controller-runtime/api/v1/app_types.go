@@ -16,6 +16,11 @@ type AppSpec struct {
 
 	// Template describes the pods. They are replaced only when it changes.
 	Template corev1.PodTemplateSpec `json:"template"`
+
+	// SecretName names a Secret that the pods read as they start. They wait for it,
+	// and are replaced when its data changes.
+	// +optional
+	SecretName string `json:"secretName,omitempty"`
 }
 
 // AppStatus is the result of the last reconcile.

@@ -7,6 +7,7 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - secrets
   - serviceaccounts
   verbs:
   - get

@@ -16,9 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/ctrlsync/ctrlsync/crsync"
 	examplev1 "github.com/ctrlsync/ctrlsync/examples/controller-runtime/api/v1"
@@ -68,6 +70,7 @@ func (r *AppReconciler) SetupWithManager(mgr ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&examplev1.App{}).
 		Owns(&appsv1.Deployment{}).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.appsUsing), builder.OnlyMetadata).
 		WithOptions(c.Options(controller.Options{})).
 		Complete(c.Sync(r.sync))
 }
@@ -113,6 +116,13 @@ func (r *AppReconciler) deploy(ctx context.Context, app *examplev1.App) update.S
 		if err != nil {
 			return update.FromError(err)
 		}
+	}
+	app, err := r.withSecretChecksum(ctx, app)
+	if apierrors.IsNotFound(err) {
+		return update.Incomplete(err).WithReason("SecretMissing")
+	}
+	if err != nil {
+		return update.FromError(err)
 	}
 
 	child := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: app.Namespace, Name: app.Name}}

@@ -38,6 +38,8 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              secretName:
+                type: string
               template:
                 properties:
                   metadata:
