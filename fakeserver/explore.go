@@ -32,7 +32,7 @@ type Scenario struct {
 	// Script does what users and the cluster do, through [Server.AdminConfig]. It
 	// begins just before Run, and passes time with time.Sleep. A fault can hold
 	// the controller up, so before a step that relies on its work, sleep for a
-	// minute or call [Server.Settle]. The run's fault goes on after Settle.
+	// few minutes or call [Server.Settle]. The run's fault goes on after Settle.
 	Script func(t *testing.T, s *Server)
 
 	// Check, if not nil, is called once each run has settled.

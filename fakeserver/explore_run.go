@@ -14,7 +14,7 @@ import (
 
 const (
 	restartDelay    = time.Second
-	longestShutdown = time.Minute // after which Run is left behind
+	longestShutdown = 10 * time.Second // after which Run is left behind
 
 	// Each calm run begins at another time and resourceVersion, so that whatever a
 	// controller derives from those differs among them, and is not compared.
@@ -117,7 +117,7 @@ func (r *run) perform(t *testing.T) *result {
 		res = &result{} // Ignore is wrong, or Script has skipped the test.
 	case res == nil || scriptFailed:
 		res = r.log.result(r.server, false, problem{key: "script", final: true, text: "Script failed, with the message above. " +
-			"If it relies on the controller's work, it must first sleep for a minute or call Settle."})
+			"If it relies on the controller's work, it must first sleep for a few minutes or call Settle."})
 	case t.Failed():
 		res.problems = append(res.problems, problem{key: "check", final: true, text: "Check failed, with the message above."})
 	case res.fault.isCalm() && !res.heardFromController:
@@ -125,7 +125,7 @@ func (r *run) perform(t *testing.T) *result {
 	}
 	<-stopped
 	// Time stops when the bubble's own goroutine ends, and whoever sleeps then is never freed.
-	time.Sleep(longestShutdown)
+	time.Sleep(time.Minute)
 	return res
 }
 
@@ -201,7 +201,7 @@ func describeEarlyReturn(err error) string {
 		return "Run returned nil before its context ended. It must block for as long as the controller runs."
 	case strings.Contains(err.Error(), "controller with name") && strings.Contains(err.Error(), "already exists"):
 		return fmt.Sprintf("Run returned early: %v\nRun is called many times in one process, so set Controller.SkipNameValidation in the manager's options.", err)
-	case strings.Contains(err.Error(), "listen"):
+	case strings.Contains(err.Error(), "listen tcp"):
 		return fmt.Sprintf("Run returned early: %v\nA run can have no sockets. Turn off the metrics server with Metrics.BindAddress: \"0\", and serve no probes, pprof or webhooks.", err)
 	}
 	return fmt.Sprintf("Run returned early: %v", err)

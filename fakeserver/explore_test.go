@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -48,7 +49,9 @@ func controllerOf(sync syncFunc) func(context.Context, *rest.Config) error {
 	return func(ctx context.Context, config *rest.Config) error {
 		klog.ErrorS(nil, "The controller starts")
 		client := kubernetes.NewForConfigOrDie(config)
-		record.NewBroadcaster().StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
+		broadcaster := record.NewBroadcaster()
+		broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
+		broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{}).Event(pod("controller"), corev1.EventTypeNormal, "Started", "")
 		p := process{client.CoreV1(), informers.NewSharedInformerFactory(client, 24*time.Hour)}
 		q := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]())
 		defer q.ShutDown()
@@ -337,7 +340,7 @@ func TestExploreSaysWhatIsWrong(t *testing.T) {
 					t.Fatal("not yet")
 				}
 			}
-		}), `Script failed, .* sleep for a minute`},
+		}), `Script failed, .* sleep for a few minutes`},
 		{"a Script that waits for ever", with(func(s *fakeserver.Scenario) {
 			s.Run = func(ctx context.Context, _ *rest.Config) error { <-ctx.Done(); return nil }
 			s.Script = func(*testing.T, *fakeserver.Server) { select {} }
