@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -144,6 +145,30 @@ func TestANewCRDResyncsOnlyThePrimaryObjectsOfItsWatchers(t *testing.T) {
 		pass(10 * time.Second)
 		require.NoError(t, c.admin.Get(c.Context(), client.ObjectKey{Namespace: "shop", Name: "web"}, &appv1.App{}))
 		assert.Empty(t, others.take())
+	})
+}
+
+func TestANewCRDResyncsAControllerWhosePrimaryKindCameLateToo(t *testing.T) {
+	withCaches(t, func(c *cacheTest) {
+		widget, widgetCRD := &unstructured.Unstructured{}, appCRD()
+		widget.SetGroupVersionKind(appv1.GroupVersion.WithKind("Widget"))
+		widgetCRD.SetName("widgets.example.k8s.io")
+		require.NoError(t, unstructured.SetNestedStringMap(widgetCRD.Object, map[string]string{"kind": "Widget", "plural": "widgets"}, "spec", "names"))
+		c.install(crsync.CacheOptions{Optional: []client.Object{&appv1.App{}, widget}})
+		var reconciled journal[string]
+		c.control(&appv1.App{}, &crsync.Options{}, func(b *builder.Builder) *builder.Builder { return b.For(&appv1.App{}).Owns(widget) },
+			func(_ context.Context, key client.ObjectKey) error {
+				reconciled.add(key.Name)
+				return nil
+			})
+		c.start()
+
+		c.create(appCRD(), &appv1.App{ObjectMeta: named("web")})
+		pass(10 * time.Second)
+		require.Equal(t, []string{"web"}, reconciled.take())
+		c.create(widgetCRD)
+		pass(10 * time.Second)
+		assert.Equal(t, []string{"web"}, reconciled.take())
 	})
 }
 

@@ -21,6 +21,9 @@ type sourceHandler struct {
 }
 
 func asSourceHandler(handler toolscache.ResourceEventHandler) (sourceHandler, bool) {
+	if late, ok := handler.(lateHandler); ok {
+		handler = late.ResourceEventHandler
+	}
 	v := reflect.Indirect(reflect.ValueOf(handler))
 	if v.Kind() != reflect.Struct || !strings.HasPrefix(v.Type().PkgPath(), "sigs.k8s.io/controller-runtime/") {
 		return sourceHandler{}, false
