@@ -218,12 +218,13 @@ func (c *bodyCache) fetch(ctx context.Context, name cache.ObjectName) (body any,
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	obj, err := c.getBody(ctx, name)
-	if apierrors.IsNotFound(err) {
+	// A 404 that is no Status comes from a proxy, or is for a version that is not served.
+	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return nil, revision{}, err // as bare as a lister's
 	}
 	id := c.informer.source.id
 	if err != nil {
-		return nil, revision{}, fmt.Errorf("informer: get %s %s: %w", id, name, err)
+		return nil, revision{}, fmt.Errorf("informer: get %s %s: %w", id, name, opaqueIfNotFound(err))
 	}
 	returned = revisionOf(obj)
 	if body, err = c.transform(obj); err != nil {

@@ -3,6 +3,7 @@ package informer_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	goruntime "runtime"
 	"sync"
 	"testing"
@@ -194,6 +195,12 @@ func TestOnDemandSaysNotFoundOnlyOfAnObjectThatItLacks(t *testing.T) {
 	for want, prepare := range map[string]func(*secretServer) informer.Options{
 		"not synced: cannot list": func(s *secretServer) informer.Options {
 			newOutage(&s.kube.Fake, "secrets", gone, "list")
+			return informer.Options{}
+		},
+		"could not find the requested resource": func(s *secretServer) informer.Options {
+			s.setAfterGet(func(context.Context) error {
+				return apierrors.NewGenericServerResponse(http.StatusNotFound, "get", corev1.Resource("secrets"), "db", "404 page not found", 0, true)
+			})
 			return informer.Options{}
 		},
 		"cannot transform it": func(*secretServer) informer.Options {
