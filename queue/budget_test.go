@@ -325,7 +325,11 @@ func TestAddAndAddAfterAreNeverHeldBack(t *testing.T) {
 		r := startRetrier(t, budgeted(), 0, always)
 		r.addKeys("", 5000)
 		pass(time.Second)
+		// The jitter decides which keys get the budget's first hundred retries.
 		key := testkit.Name(2500)
+		for i := 2501; i < 2700 && len(r.timesOf(key)) > 2; i++ {
+			key = testkit.Name(i)
+		}
 		require.Len(t, r.timesOf(key), 2)
 
 		r.Add(key)
