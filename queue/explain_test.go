@@ -19,7 +19,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
@@ -392,30 +391,6 @@ func TestStatsCountsTheKeysThatWaitedOutACacheTimeout(t *testing.T) {
 		c.Briefly().Wrote("other", podAt("c", 7), nil)
 		pass(time.Hour)
 		assert.Equal(t, queue.Stats{Ready: 1, CacheTimeouts: 1}, c.queue.Stats())
-	})
-}
-
-// BenchmarkRecord sets what the record costs for one event, from the comparison to the end
-// of the sync, beside decoding the Pod, which an informer does for each event anyway.
-func BenchmarkRecord(b *testing.B) {
-	old := testkit.Pod(1, 1)
-	updated := old.DeepCopy()
-	updated.ResourceVersion += "0"
-	updated.Status.ContainerStatuses[0].RestartCount++
-	text := testkit.Must(json.Marshal(updated))
-
-	b.Run("decode", func(b *testing.B) {
-		for b.Loop() {
-			require.NoError(b, json.Unmarshal(text, &corev1.Pod{}))
-		}
-	})
-	b.Run("record", func(b *testing.B) {
-		q := newQueue(b, queue.Config{})
-		for b.Loop() {
-			q.NoteCause(web, queue.CauseOf(old, updated))
-			q.Add(web)
-			serveOne(q)
-		}
 	})
 }
 
