@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -140,12 +141,12 @@ func TestOneNamespacesRefusalFailsOnlyTheReadsThatNeedIt(t *testing.T) {
 		c.install(crsync.CacheOptions{})
 		results := c.reading(nil, func(ctx context.Context) error {
 			assert.True(c, apierrors.IsForbidden(c.client.Get(ctx, client.ObjectKey{Namespace: "blog", Name: "db"}, &corev1.Secret{})))
-			assert.NoError(c, c.getSecret(ctx))
+			err := c.getSecret(ctx)
 			assert.True(c, apierrors.IsForbidden(c.client.List(ctx, &corev1.SecretList{})))
-			return nil
+			return err
 		})
 		pass(10 * time.Second)
-		assert.Len(t, results.take(), 1)
+		assert.Equal(t, []error{nil}, results.take())
 	})
 }
 
@@ -173,7 +174,7 @@ func TestWithNeitherOptionAnOperatorSendsTheRequestsOfStock(t *testing.T) {
 				return b.For(&corev1.ConfigMap{}).Owns(&appsv1.Deployment{}, builder.OnlyMetadata)
 			}, func(ctx context.Context, _ client.ObjectKey) error {
 				secret := &corev1.Secret{}
-				assert.Error(c, c.client.Get(ctx, dbKey, &appv1.App{}), "it has no CRD")
+				assert.True(c, meta.IsNoMatchError(c.client.Get(ctx, dbKey, &appv1.App{})))
 				return errors.Join(
 					c.client.Get(ctx, dbKey, secret), c.client.List(ctx, &corev1.SecretList{}), c.client.Get(ctx, dbKey, unstructuredSecret()),
 					c.client.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: secret.Name}}),

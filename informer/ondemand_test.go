@@ -31,7 +31,8 @@ var dbSecret = cache.NewObjectName("shop", "db")
 func readPassword(t *testing.T, secrets *informer.OnDemand[*corev1.Secret]) string {
 	t.Helper()
 	secret, err := secrets.Get(t.Context(), dbSecret)
-	if !assert.NoError(t, err) {
+	if err != nil {
+		t.Error(err) // It may be called on any goroutine.
 		return ""
 	}
 	return passwordOf(secret)
