@@ -104,6 +104,7 @@ func TestWhatIsNotImplementedSaysSo(t *testing.T) {
 			"as=Table":              raw.Get().Resource("pods").SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").Do(ctx).Error(),
 			"from autoscaling/v2":   errorOf(c.AutoscalingV1().HorizontalPodAutoscalers(ns).Get(ctx, "web", get)),
 			"apply-patch+cbor":      errorOf(c.CoreV1().Pods(ns).Patch(ctx, "web", types.ApplyCBORPatchType, nil, metav1.PatchOptions{FieldManager: "a"})),
+			"bindings":              raw.Post().Namespace(ns).Resource("bindings").Body(&corev1.Binding{}).Do(ctx).Error(),
 			"/watch/":               raw.Get().AbsPath("/api/v1/watch/pods").Do(ctx).Error(),
 		} {
 			require.ErrorContains(t, err, "not implemented", what)

@@ -6,10 +6,8 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -142,8 +140,9 @@ func (t *transport) answer(ctx context.Context, req *request, malformed error) (
 	}
 	if req.kind = s.cluster.catalog.Find(req.Resource); req.kind == nil {
 		// The observers are told, although the resource has no place in the store.
-		(&resource{server: s, name: req.Resource.GroupResource()}).report(req, discovery.ErrNotFound)
-		return reply{}, discovery.ErrNotFound
+		err := errNotServed(req)
+		(&resource{server: s, name: req.Resource.GroupResource()}).report(req, err)
+		return reply{}, err
 	}
 	r := s.cluster.resource(req.kind.Storage())
 	if err := checkRoute(req, malformed); err != nil {
@@ -165,36 +164,4 @@ func (t *transport) answer(ctx context.Context, req *request, malformed error) (
 		result, err := r.write(req)
 		return objectReply(req, result), err
 	}
-}
-
-// checkRoute refuses a request that its kind does not take.
-func checkRoute(req *request, malformed error) error {
-	kind, inNamespace := req.kind, req.Name.Namespace != ""
-	switch {
-	case kind.Scope == kinds.ClusterWide && inNamespace, kind.Scope == kinds.Namespaced && !inNamespace && req.Name.Name != "":
-		return discovery.ErrNotFound
-	case req.Subresource != "" && !slices.Contains(kind.Subresources(), req.Subresource):
-		if kind.Custom || req.Subresource == "status" {
-			return apierrors.NewNotFound(req.Resource.GroupResource(), req.Name.Name)
-		}
-		return apirequest.NotImplemented("the subresource %s/%s", req.Resource.Resource, req.Subresource)
-	case !slices.Contains(discovery.Verbs(kind, req.Subresource), strings.ReplaceAll(req.Verb, "-", "")):
-		return apierrors.NewMethodNotSupported(req.Resource.GroupResource(), req.Verb)
-	case kind.Scope == kinds.Namespaced && !inNamespace && req.IsWrite():
-		return errNeedsNamespace(req)
-	case malformed == nil && req.Fields != nil:
-		return kind.CheckSelector(req.Fields)
-	}
-	return malformed
-}
-
-// review allows whatever an access review asks about, as there is no RBAC.
-func review(req *request) (reply, error) {
-	if !strings.HasSuffix(req.kind.Names.Kind, "SubjectAccessReview") {
-		return reply{}, apirequest.NotImplemented("%s", req.kind.Names.Kind)
-	}
-	d := newDraft(req.kind, req.Body)
-	d.Object["status"], req.created = map[string]any{"allowed": true}, true
-	result, err := d.finish()
-	return objectReply(req, result), err
 }
