@@ -74,7 +74,13 @@ func (r *resource) complete(req *request, old *object, d *draft) (*object, error
 	if err != nil {
 		return nil, err
 	}
-	if err := r.setOwners(req, old, o); err != nil || !o.kind.Complete {
+	claimed := o
+	if d.claimed != nil {
+		if claimed, err = d.claimed.finish(); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.setOwners(req, old, claimed, o); err != nil || !o.kind.Complete {
 		return o, err
 	}
 	if req.Subresource == "" {

@@ -100,6 +100,8 @@ func TestApplyMergesAListByTheKeysOfItsSchema(t *testing.T) {
 		testkit.Must(apply("y", `{ports: [{name: other}]}`))
 		_, err := apply("y", `{color: green}`)
 		assert.True(t, apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict), err)
+		_, err = apply("y", `{host: null}`)
+		require.ErrorContains(t, err, "spec.host: Invalid value", "only other writes drop a null")
 		assert.Equal(t, gadget("a", `{replicas: 1, note: none, ports: [{name: other, protocol: TCP}]}`).Object["spec"], testkit.Must(apply("x", `{}`)).Object["spec"])
 	})
 }

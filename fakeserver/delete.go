@@ -76,8 +76,8 @@ func (r *resource) deleteObject(req *request, old *object) (*object, error) {
 
 func markedForDeletion(old *object, options metav1.DeleteOptions) (*object, error) {
 	d := old.draft()
-	grace, before := gracePeriod(old, options), old.GetDeletionGracePeriodSeconds()
-	if !old.isDeleting() || old.kind.Complete && grace < *before {
+	grace := gracePeriod(old, options)
+	if !old.isDeleting() || old.kind.Complete && grace < ptr.Deref(old.GetDeletionGracePeriodSeconds(), 0) {
 		d.SetDeletionTimestamp(&metav1.Time{Time: time.Now().Add(time.Duration(grace) * time.Second)})
 		d.SetDeletionGracePeriodSeconds(&grace)
 	}
@@ -88,6 +88,7 @@ func markedForDeletion(old *object, options metav1.DeleteOptions) (*object, erro
 		d.SetFinalizers(finalizersFor(old, options))
 	}
 	if old.kind.Is("namespaces") {
+		d.SetDeletionGracePeriodSeconds(nil)
 		if err := unstructured.SetNestedField(d.Object, string(corev1.NamespaceTerminating), "status", "phase"); err != nil {
 			return nil, err
 		}

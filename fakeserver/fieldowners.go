@@ -8,19 +8,20 @@ import (
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/owners"
 )
 
-// setOwners works out the managedFields of a write that is not an apply.
+// setOwners gives updated the managedFields of a write that changes old into
+// claimed. An apply and a scale have theirs already, and a binding records none.
 //
 // That costs more than all the rest of a write. So for a fake clientset, and for
 // Events and Leases, it begins only with an object's first apply, or with the
 // first write to a fake that names a manager. Apply then gives the earlier fields
 // to "before-first-apply", and conflicts with it as with their real writers.
-func (r *resource) setOwners(req *request, old, updated *object) (err error) {
+func (r *resource) setOwners(req *request, old, claimed, updated *object) (err error) {
 	var entries []metav1.ManagedFieldsEntry
 	switch begun := old != nil && old.metadata()["managedFields"] != nil; {
-	case req.PatchType == types.ApplyPatchType:
+	case req.PatchType == types.ApplyPatchType, req.Subresource == "scale", req.Subresource == "binding":
 		return nil
 	case r.fake == nil && (begun || !isHousekeeping(r.name.Resource)):
-		entries, err = owners.Writer{Kind: updated.kind, Subresource: req.Subresource, Manager: req.Manager}.Update(old.content(), updated.Object)
+		entries, err = owners.Writer{Kind: updated.kind, Subresource: req.Subresource, Manager: req.Manager}.Update(old.content(), claimed.Object)
 	case r.fake.knowsOwners() && (begun || req.Manager != ""):
 		entries, err = r.fake.ownersAfter(req, old, updated)
 	default:

@@ -34,6 +34,9 @@ type object struct {
 type draft struct {
 	unstructured.Unstructured
 	kind *kinds.Kind
+	// claimed is set in a write to the status of a custom resource, to all that it
+	// sent. Its manager comes to own the metadata in that, although none is stored.
+	claimed *draft
 }
 
 // newDraft shares all of content but its top level and its metadata. Those are
@@ -43,7 +46,7 @@ func newDraft(kind *kinds.Kind, content map[string]any) *draft {
 	if metadata, ok := content["metadata"].(map[string]any); ok {
 		content["metadata"] = maps.Clone(metadata)
 	}
-	return &draft{unstructured.Unstructured{Object: content}, kind}
+	return &draft{Unstructured: unstructured.Unstructured{Object: content}, kind: kind}
 }
 
 func draftOf(kind *kinds.Kind, obj runtime.Object) (*draft, error) {
@@ -55,7 +58,7 @@ func draftOf(kind *kinds.Kind, obj runtime.Object) (*draft, error) {
 }
 
 // draft returns a copy that may be changed at any depth.
-func (o *object) draft() *draft { return &draft{*o.DeepCopy(), o.kind} }
+func (o *object) draft() *draft { return &draft{Unstructured: *o.DeepCopy(), kind: o.kind} }
 
 // finish returns the object as a client would read it back.
 func (d *draft) finish() (*object, error) {

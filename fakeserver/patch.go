@@ -108,6 +108,12 @@ func (r *resource) apply(req *request, old *object) (*object, error) {
 	if d, err = r.applyTo(req, old, d); err != nil {
 		return nil, err
 	}
+	// A webhook that changes the object would rid it of its nulls.
+	if d.kind.Schema != nil && r.server.cluster.options.Admit == nil {
+		if problems := d.kind.Schema.ValidateNulls(d.Object); len(problems) > 0 {
+			return nil, d.invalid(problems...)
+		}
+	}
 	if old == nil {
 		return r.createInstead(req, d)
 	}

@@ -76,8 +76,13 @@ func objectReply(req *request, result *object) reply {
 	if result != nil {
 		return reply{code: code, document: req.shown(result)}
 	}
-	details := &metav1.StatusDetails{Name: req.Name.Name, Group: req.Resource.Group, Kind: req.Resource.Resource, UID: req.deletedUID}
-	return reply{code: code, document: metav1.Status{TypeMeta: statusType, Status: metav1.StatusSuccess, Details: details}}
+	status := metav1.Status{TypeMeta: statusType, Status: metav1.StatusSuccess}
+	if req.Verb == apirequest.Delete {
+		status.Details = &metav1.StatusDetails{Name: req.Name.Name, Group: req.Resource.Group, Kind: req.Resource.Resource, UID: req.deletedUID}
+	} else {
+		status.Code = int32(code)
+	}
+	return reply{code: code, document: status}
 }
 
 func listReply(req *request, p page) reply {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
-	"strings"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,11 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/apirequest"
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/crd"
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/kinds"
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/owners"
 )
 
 var scaleKind = &kinds.Kind{
@@ -25,11 +26,9 @@ var scaleKind = &kinds.Kind{
 	GoType: reflect.TypeFor[autoscalingv1.Scale](), Complete: true,
 }
 
-func fieldsIn(path string) []string { return strings.Split(strings.TrimPrefix(path, "."), ".") }
-
 // scaleOf returns the scale subresource of an object.
 func scaleOf(o *object) (*object, error) {
-	if _, found, _ := unstructured.NestedInt64(o.Object, fieldsIn(o.kind.Scale.SpecReplicasPath)...); !found {
+	if _, found, _ := unstructured.NestedInt64(o.Object, crd.FieldsIn(o.kind.Scale.SpecReplicasPath)...); !found {
 		return nil, apierrors.NewInternalError(fmt.Errorf("the spec replicas field %q does not exist", o.kind.Scale.SpecReplicasPath))
 	}
 	return scaleOrZero(o)
@@ -37,8 +36,8 @@ func scaleOf(o *object) (*object, error) {
 
 func scaleOrZero(o *object) (*object, error) {
 	paths := o.kind.Scale
-	wanted, _, _ := unstructured.NestedInt64(o.Object, fieldsIn(paths.SpecReplicasPath)...)
-	present, _, _ := unstructured.NestedInt64(o.Object, fieldsIn(paths.StatusReplicasPath)...)
+	wanted, _, _ := unstructured.NestedInt64(o.Object, crd.FieldsIn(paths.SpecReplicasPath)...)
+	present, _, _ := unstructured.NestedInt64(o.Object, crd.FieldsIn(paths.StatusReplicasPath)...)
 	selector, err := selectorOf(o)
 	if err != nil {
 		return nil, err
@@ -53,7 +52,7 @@ func scaleOrZero(o *object) (*object, error) {
 // selectorOf returns the selector of an object's Pods as text. A custom resource
 // has it so, a ReplicationController as a map, and the others as a LabelSelector.
 func selectorOf(o *object) (string, error) {
-	path := fieldsIn(o.kind.Scale.LabelSelectorPath)
+	path := crd.FieldsIn(o.kind.Scale.LabelSelectorPath)
 	if o.kind.Custom {
 		text, _, _ := unstructured.NestedString(o.Object, path...)
 		return text, nil
@@ -80,29 +79,26 @@ func (r *resource) writeScale(req *request) (*object, error) {
 	if err != nil {
 		return nil, err
 	}
-	scale, err := requestedScale(req, old)
+	scaleOwners := owners.OfScale(old.kind, old.GetManagedFields())
+	scale, err := requestedScale(req, old, scaleOwners)
 	if err != nil {
 		return nil, err
 	}
-	if problems := validation.ValidateNonnegativeField(int64(scale.Spec.Replicas), field.NewPath("spec", "replicas")); len(problems) > 0 {
+	if problems := validation.ValidateNonnegativeField(int64(scale.Spec.Replicas), field.NewPath("spec", "replicas")); len(problems) > 0 && !old.kind.Custom {
 		return nil, apierrors.NewInvalid(scaleKind.GroupVersionKind().GroupKind(), old.GetName(), problems)
 	}
 	if err := r.checkPreconditions(old, preconditions(scale.UID, "")); err != nil {
 		return nil, err
 	}
-	d, applies := old.draft(), req.PatchType == types.ApplyPatchType
-	if applies {
-		d.Object = withFields(d.Object, "apiVersion", "kind")
-		d.SetName(old.GetName())
-	}
-	d.SetResourceVersion(cmp.Or(scale.ResourceVersion, old.GetResourceVersion()))
-	if err := unstructured.SetNestedField(d.Object, int64(scale.Spec.Replicas), fieldsIn(old.kind.Scale.SpecReplicasPath)...); err != nil {
+	entries, err := scaleOwners.ToParent(scale.ManagedFields)
+	if err != nil {
 		return nil, err
 	}
-	if applies {
-		if d, err = r.applyTo(req, old, d); err != nil {
-			return nil, err
-		}
+	d := old.draft()
+	d.SetManagedFields(entries)
+	d.SetResourceVersion(cmp.Or(scale.ResourceVersion, old.GetResourceVersion()))
+	if err := unstructured.SetNestedField(d.Object, int64(scale.Spec.Replicas), crd.FieldsIn(old.kind.Scale.SpecReplicasPath)...); err != nil {
+		return nil, err
 	}
 	updated, err := r.update(req, old, d)
 	if err != nil {
@@ -111,28 +107,41 @@ func (r *resource) writeScale(req *request) (*object, error) {
 	return scaleOf(updated)
 }
 
-func requestedScale(req *request, old *object) (*autoscalingv1.Scale, error) {
-	content := req.Body
-	if req.PatchType == types.ApplyPatchType {
-		config, err := appliedConfig(req)
-		if err != nil {
-			return nil, err
-		}
-		if _, found, _ := unstructured.NestedFieldNoCopy(config.Object, "spec", "replicas"); !found {
-			return nil, apirequest.NotImplemented("an apply of a Scale that has no spec.replicas")
-		}
-		content = config.Object
-	} else if req.Verb == apirequest.Patch {
-		current, err := scaleOrZero(old)
-		if err = cmp.Or(checkPatchType(req), err); err != nil {
-			return nil, err
-		}
-		d, err := patched(current, req.PatchType, req.Patch)
-		if err != nil {
-			return nil, err
-		}
-		content = d.Object
+// requestedScale returns the Scale that a write asks for, with its field owners.
+func requestedScale(req *request, old *object, scaleOwners *managedfields.ScaleHandler) (*autoscalingv1.Scale, error) {
+	current, err := scaleOrZero(old)
+	if err != nil {
+		return nil, err
 	}
-	scale := &autoscalingv1.Scale{}
-	return scale, decode(content, scale)
+	entries, err := scaleOwners.ToSubresource()
+	if err != nil {
+		return nil, err
+	}
+	current.edit(func(m metav1.Object) { m.SetManagedFields(entries) })
+	writer := owners.Writer{Kind: scaleKind, Subresource: req.Subresource, Manager: req.Manager}
+
+	d := newDraft(scaleKind, req.Body)
+	applies := req.PatchType == types.ApplyPatchType
+	if applies {
+		var config *unstructured.Unstructured
+		if config, err = appliedConfig(req); err == nil {
+			d.Object, err = writer.Apply(current.Object, config.Object, req.Force)
+		}
+	} else if req.Verb == apirequest.Patch {
+		if err = checkPatchType(req); err == nil {
+			d, err = patched(current, req.PatchType, req.Patch)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	requested, err := d.finish()
+	if err != nil {
+		return nil, err
+	}
+	scale := requested.typed.(*autoscalingv1.Scale)
+	if !applies {
+		scale.ManagedFields, err = writer.Update(current.Object, requested.Object)
+	}
+	return scale, err
 }

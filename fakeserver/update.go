@@ -3,6 +3,7 @@ package fakeserver
 import (
 	"cmp"
 	"errors"
+	"maps"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validation"
@@ -36,7 +37,7 @@ func (r *resource) update(req *request, old *object, d *draft) (*object, error) 
 	}
 	// A patch or an apply starts from old, and so has its version unless it names another.
 	if version := d.GetResourceVersion(); version == "" && d.kind.NeedsVersion {
-		return nil, d.invalid(field.Required(metadataPath.Child("resourceVersion"), "must be specified for an update"))
+		return nil, d.invalid(field.Invalid(metadataPath.Child("resourceVersion"), 0, "must be specified for an update"))
 	} else if version != "" && version != old.GetResourceVersion() {
 		return nil, apierrors.NewConflict(req.Resource.GroupResource(), d.GetName(),
 			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
@@ -72,7 +73,10 @@ func confine(subresource string, old *object, d *draft) *draft {
 	switch {
 	case isStatus(subresource):
 		result := newDraft(d.kind, old.Object)
-		result.Object["metadata"] = d.Object["metadata"]
+		result.Object["metadata"] = maps.Clone(metadataOf(d.Object))
+		if d.kind.Custom && d.kind.Complete {
+			result.claimed = d
+		}
 		for _, name := range d.kind.StatusIgnores {
 			copyField(metadataOf(result.Object), old.metadata(), name)
 		}

@@ -20,6 +20,8 @@ func defaultWorkload(part any) {
 			fillPointer(&rolling.MaxUnavailable, intstr.FromString("25%"))
 			fillPointer(&rolling.MaxSurge, intstr.FromString("25%"))
 		}
+	case *appsv1.DaemonSet: // Prepare sets the value, but the writer owns the annotation.
+		fillMap(&p.Annotations, map[string]string{appsv1.DeprecatedTemplateGeneration: "0"})
 	case *appsv1.DaemonSetSpec:
 		fillPointer(&p.RevisionHistoryLimit, 10)
 		if fill(&p.UpdateStrategy.Type, appsv1.RollingUpdateDaemonSetStrategyType); p.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -76,6 +77,19 @@ type Scale struct {
 	SpecReplicasPath   string `json:"specReplicasPath"`
 	StatusReplicasPath string `json:"statusReplicasPath"`
 	LabelSelectorPath  string `json:"labelSelectorPath"`
+}
+
+// FieldsIn splits one of the paths of a Scale.
+func FieldsIn(path string) []string { return strings.Split(strings.TrimPrefix(path, "."), ".") }
+
+// Validate checks that the replicas of an object fit into a Scale.
+func (s *Scale) Validate(content map[string]any) (problems field.ErrorList) {
+	for _, path := range []string{s.SpecReplicasPath, s.StatusReplicasPath} {
+		if n, _, err := unstructured.NestedInt64(content, FieldsIn(path)...); err != nil || n < 0 || n > math.MaxInt32 {
+			problems = append(problems, field.Invalid(field.NewPath(path), n, "should be a non-negative integer of 32 bits"))
+		}
+	}
+	return problems
 }
 
 // Parse adds the defaults to a CRD, and checks what the server relies on. The

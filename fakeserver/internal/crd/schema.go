@@ -39,7 +39,7 @@ func (s *Schema) Prune(content map[string]any) (unknown []string) {
 
 // Default adds the schema's defaults to an object, and removes the nulls that
 // the schema does not allow.
-func (s *Schema) Default(content map[string]any) { s.root.setDefaults(content) }
+func (s *Schema) Default(content map[string]any) { s.root.setDefaults(content, true) }
 
 // node is the schema of one value. A nil node describes nothing.
 type node map[string]any
@@ -89,7 +89,7 @@ func (n node) pruneObject(object map[string]any, isResource, keepUnknown bool, p
 	}
 }
 
-func (n node) setDefaults(value any) {
+func (n node) setDefaults(value any, dropNulls bool) {
 	if n == nil {
 		return
 	}
@@ -104,11 +104,11 @@ func (n node) setDefaults(value any) {
 		for name := range value {
 			child, _ := n.field(name)
 			if child.refusesNull(value[name]) {
-				if value[name] = child.newDefault(); value[name] == nil {
+				if value[name] = child.newDefault(); value[name] == nil && dropNulls {
 					delete(value, name)
 				}
 			}
-			child.setDefaults(value[name])
+			child.setDefaults(value[name], dropNulls)
 		}
 	case []any:
 		items := n.child("items")
@@ -116,7 +116,7 @@ func (n node) setDefaults(value any) {
 			if items.refusesNull(value[i]) {
 				value[i] = items.newDefault()
 			}
-			items.setDefaults(value[i])
+			items.setDefaults(value[i], dropNulls)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	openapierrors "k8s.io/kube-openapi/pkg/validation/errors"
 	"k8s.io/kube-openapi/pkg/validation/strfmt"
@@ -25,6 +26,19 @@ func (s *Schema) Validate(old, content map[string]any) field.ErrorList {
 	return slices.DeleteFunc(problems, func(problem *field.Error) bool {
 		return slices.ContainsFunc(earlier, func(other *field.Error) bool { return other.Error() == problem.Error() })
 	})
+}
+
+// ValidateNulls returns all that is wrong with the result of an apply, if that has
+// a null where the schema allows none. Any other write would just lose the null.
+func (s *Schema) ValidateNulls(applied map[string]any) field.ErrorList {
+	content := runtime.DeepCopyJSON(applied)
+	content["metadata"] = map[string]any{}
+	s.root.setDefaults(content, false)
+	problems := s.problemsOf(content)
+	if slices.ContainsFunc(problems, func(p *field.Error) bool { return p.Type == field.ErrorTypeTypeInvalid && p.BadValue == "null" }) {
+		return problems
+	}
+	return nil
 }
 
 func (s *Schema) problemsOf(content map[string]any) (problems field.ErrorList) {

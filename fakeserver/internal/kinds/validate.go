@@ -22,7 +22,11 @@ func (k *Kind) Validate(old, object runtime.Object) field.ErrorList {
 	if old != nil {
 		oldContent = old.(*unstructured.Unstructured).Object
 	}
-	return append(problems, k.Schema.Validate(oldContent, object.(*unstructured.Unstructured).Object)...)
+	content := object.(*unstructured.Unstructured).Object
+	if k.Scale != nil {
+		problems = append(problems, k.Scale.Validate(content)...)
+	}
+	return append(problems, k.Schema.Validate(oldContent, content)...)
 }
 
 func (k *Kind) checkName(name string, isPrefix bool) []string {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/crd"
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/kinds"
 )
 
@@ -59,6 +60,20 @@ func (w Writer) Apply(old, config map[string]any, force bool) (map[string]any, e
 	return result.(*unstructured.Unstructured).Object, nil
 }
 
+// OfScale returns what turns the managedFields of an object into those of its
+// Scale, and back.
+func OfScale(kind *kinds.Kind, entries []metav1.ManagedFieldsEntry) *managedfields.ScaleHandler {
+	var replicas fieldpath.Path
+	for _, name := range crd.FieldsIn(kind.Scale.SpecReplicasPath) {
+		replicas = append(replicas, fieldpath.PathElement{FieldName: &name})
+	}
+	paths := managedfields.ResourcePathMappings{kind.Resource.GroupVersion().String(): replicas}
+	for _, entry := range entries {
+		paths[entry.APIVersion] = replicas
+	}
+	return managedfields.NewScaleHandler(entries, kind.Resource.GroupVersion(), paths)
+}
+
 func (w Writer) begin(old map[string]any) (*managedfields.FieldManager, *unstructured.Unstructured, error) {
 	kind, objects := w.Kind.GroupVersionKind(), plainObjects{w.Kind}
 	live := runtime.Object(&unstructured.Unstructured{Object: old})
@@ -83,7 +98,9 @@ func (w Writer) unwritable() *fieldpath.Set {
 	if w.Subresource == "status" || w.Subresource == "approval" {
 		fields.Insert(fieldpath.MakePathOrDie("spec"))
 		for _, name := range w.Kind.StatusIgnores {
-			fields.Insert(fieldpath.MakePathOrDie("metadata", name))
+			if !w.Kind.Custom { // The API server lets a manager own those all the same.
+				fields.Insert(fieldpath.MakePathOrDie("metadata", name))
+			}
 		}
 	} else if w.Kind.HasStatus {
 		fields.Insert(fieldpath.MakePathOrDie("status"))
@@ -97,7 +114,7 @@ func (w Writer) types() managedfields.TypeConverter {
 	switch {
 	case w.Kind.Schema != nil:
 		return w.Kind.Schema.Types()
-	case w.Kind.Unstructured():
+	case w.Kind.Unstructured(), w.Subresource == "scale": // client-go has no schema for those.
 		return managedfields.NewDeducedTypeConverter()
 	}
 	return builtInTypes()
