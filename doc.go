@@ -6,7 +6,7 @@
 //     retry, an Event, a log line and conditions.
 //   - [github.com/ctrlsync/ctrlsync/queue] decides when a key is synced: changes
 //     first, restarts spread out, retries bounded, and never before the cache
-//     shows the key's own writes.
+//     shows the key's own writes. It also says why a key ran.
 //   - [github.com/ctrlsync/ctrlsync/informer] makes informers with smaller caches,
 //     even resyncs, and errors that name their cause.
 //   - [github.com/ctrlsync/ctrlsync/typemeta] gives objects their kind, and
@@ -15,8 +15,8 @@
 //     upgrade from changing stored objects, and
 //     [github.com/ctrlsync/ctrlsync/schemadefaults/templatehash] hashes a pod
 //     template in a way that lasts.
-//   - [github.com/ctrlsync/ctrlsync/fakeserver] makes fake clientsets lag and
-//     refuse as an API server does, for unit tests.
+//   - [github.com/ctrlsync/ctrlsync/fakeserver] is an API server for unit tests,
+//     which finds a controller's bugs under crashes, lost replies and lag.
 //
 // With controller-runtime, start from [github.com/ctrlsync/ctrlsync/crsync], a
 // module of its own that puts the packages together.

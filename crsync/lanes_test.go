@@ -34,6 +34,9 @@ const window = 10 * time.Minute
 // requeue is built in one place, because the field is deprecated.
 var requeue = reconcile.Result{Requeue: true} // It is deprecated, and reconcilers still return it.
 
+// crsync/queue.go relies on this, which upstream does not document: controller-runtime's
+// handlers mark the initial list and resyncs with LowPriority, and only on a
+// PriorityQueue.
 func TestARestartIsSpreadOverTheWindow(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.putMany(1000, "old", settled)

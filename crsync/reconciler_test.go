@@ -42,6 +42,8 @@ func stockLimiter() workqueue.TypedRateLimiter[reconcile.Request] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](5*time.Millisecond, 1000*time.Second)
 }
 
+// crsync/logfilter.go relies on this, which upstream does not document: It logs Reconciler
+// error through the LogConstructor, with the very error that it was given.
 func TestAFailureThatRepeatsIsLoggedOnceAndAlwaysCounted(t *testing.T) {
 	sideBySide(t, func(t *testing.T, o *operator) {
 		o.putMany(100, "bad", unsettled)
@@ -64,6 +66,8 @@ func TestAFailureThatRepeatsIsLoggedOnceAndAlwaysCounted(t *testing.T) {
 	})
 }
 
+// crsync/nextrun.go relies on this, which upstream does not document: The controller makes
+// one call to the queue for each sort of result, before Done.
 func TestEveryResultKeepsItsMeaning(t *testing.T) {
 	tests := []struct {
 		name                   string
@@ -294,6 +298,9 @@ func TestATestCanCallAWrappedReconcilerWithoutAController(t *testing.T) {
 	})
 }
 
+// crsync/controller.go relies on this, which upstream does not document: The builder's
+// logger has certain fields, and the priority queue is the default once Result has a
+// Priority.
 func TestWorkersAndZapLinesAreAsInStock(t *testing.T) {
 	type line = map[string]any
 	var logs [][]line

@@ -87,6 +87,9 @@ func TestALaggingWatchCausesNoDuplicateChild(t *testing.T) {
 
 // A Pod "old" exists, and the cache has only the Pods of "web" in "shop" that are
 // not named "excluded". One reconcile writes, and asks to run again at once.
+//
+// crsync/scope.go relies on this, which upstream does not document: The cache passes the
+// reflector's context on to each request.
 func TestAKeyWaitsOnlyForAWriteThatACacheWillShow(t *testing.T) {
 	type write = func(context.Context, client.Client) error
 	create := func(pod *corev1.Pod, opts ...client.CreateOption) write {

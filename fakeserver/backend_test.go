@@ -13,6 +13,8 @@ import (
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
+// fakeserver/backend.go relies on this, which upstream does not document: Discovery and
+// logs arrive as ActionImpl and GenericActionImpl.
 func TestDiscoveryAndLogsAreLeftToTheFake(t *testing.T) {
 	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
 		served := &metav1.APIResourceList{GroupVersion: "example.com/v1", APIResources: []metav1.APIResource{{Name: "widgets"}}}

@@ -76,6 +76,8 @@ func TestAFaultThatCannotHappenFailsTheTest(t *testing.T) {
 	}
 }
 
+// fakeserver/serve.go relies on this, which upstream does not document: PrependReactor
+// puts a *SimpleReactor into ReactionChain.
 func TestAClientsetHasOneServerAtATime(t *testing.T) {
 	client := fake.NewClientset(pod("web"))
 	t.Run("an earlier test", func(t *testing.T) { fakeserver.Serve(t, client) })
@@ -127,6 +129,8 @@ func touch(ctx context.Context, client *fake.Clientset, n int) error {
 	return err
 }
 
+// fakeserver/settle.go relies on this, which upstream does not document: Time in a
+// synctest bubble has no monotonic reading.
 func TestSettleEndsTheFaultsAndWaitsForQuiet(t *testing.T) {
 	onBothFakes(t, func(t *testing.T, client *fake.Clientset, server *fakeserver.Server) {
 		server.Disturb(1)

@@ -134,6 +134,8 @@ func TestAClientThatAsksForAStreamedListFallsBackToAList(t *testing.T) {
 	}, pod("web"))
 }
 
+// fakeserver/tracker.go relies on this, which upstream does not document: It keeps its
+// kinds in a private scheme, and files a seeded object under a guessed resource.
 func TestAFixtureKeepsWhatItSetsAndGetsTheRest(t *testing.T) {
 	chosen := deployment("chosen")
 	chosen.UID, chosen.Generation, chosen.Status.ObservedGeneration = "uid", 7, 7
@@ -171,6 +173,8 @@ func TestAWriteToTheTrackerGetsAVersionAndAnEvent(t *testing.T) {
 	})
 }
 
+// fakeserver/mirror.go relies on this, which upstream does not document: It copies its
+// argument while locked, and refuses a copy with no metadata.
 func TestWritesThroughTheClientAndTheTrackerEndInOneState(t *testing.T) {
 	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
 		for round := range 100 {
@@ -183,6 +187,8 @@ func TestWritesThroughTheClientAndTheTrackerEndInOneState(t *testing.T) {
 	}, pod("web"))
 }
 
+// fakeserver/mirror.go relies on this, which upstream does not document: A Tracker sends
+// to its watchers in order, under its own lock.
 func TestABurstOfWritesToTheTrackerLosesNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewSimpleClientset(pod("counter")) // The other Tracker is slow.

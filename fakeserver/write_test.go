@@ -186,6 +186,9 @@ func TestApplyCreatesAndThenChanges(t *testing.T) {
 	})
 }
 
+// fakeserver/fakeowners.go relies on this, which upstream does not document:
+// NewClientset's Tracker embeds a plain one and has a typeConverter. Its field manager
+// knows no subresources.
 func TestNewClientsetKnowsWhoOwnsAField(t *testing.T) {
 	client := fake.NewClientset()
 	fakeserver.Serve(t, client)
@@ -222,6 +225,8 @@ func TestAnUnstructuredObjectIsACustomResource(t *testing.T) {
 	assert.Equal(t, metav1.StatusReasonUnsupportedMediaType, apierrors.ReasonForError(err))
 }
 
+// fakeserver/pods.go relies on this, which upstream does not document: A binding or an
+// eviction arrives as a create whose body names the Pod.
 func TestPodsCanBeBoundAndEvicted(t *testing.T) {
 	onBothFakes(t, func(t *testing.T, client *fake.Clientset, _ *fakeserver.Server) {
 		api := client.CoreV1().Pods(ns)

@@ -208,6 +208,8 @@ func podWithSizeLimit(name string) *corev1.Pod {
 	}, Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{LastTransitionTime: metav1.Unix(1, 0)}}}}
 }
 
+// internal/compare relies on this, which upstream does not document: Quantity.String
+// writes only to the Quantity's own unexported string.
 func TestTwoWorkersCanPrintTheQuantitiesOfCompactedPods(t *testing.T) {
 	compact := informer.Compact()
 	a, b := testkit.Must(compact(podWithSizeLimit("a"))).(*corev1.Pod), testkit.Must(compact(podWithSizeLimit("b"))).(*corev1.Pod)

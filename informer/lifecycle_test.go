@@ -188,6 +188,8 @@ func TestShutdownWaitsForHandlersAndIsFinal(t *testing.T) {
 	})
 }
 
+// informer/watchlist.go relies on this, which upstream does not document: A stream's 429
+// or refused connection causes a sleep that a shutdown cannot end.
 func TestShutdownDoesNotWaitForAServerInTrouble(t *testing.T) {
 	refused, throttled := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, apierrors.NewTooManyRequests("slow down", 1)
 	for name, tt := range map[string]struct {

@@ -34,6 +34,8 @@ func counting(n *atomic.Int32) cache.TransformFunc {
 	}
 }
 
+// informer/list.go relies on this, which upstream does not document: The pager follows a
+// continue token whatever limit it set, and takes a generic list.
 func TestEachPageIsTransformedBeforeTheNextIsRead(t *testing.T) {
 	for name, request := range map[string]func(*informer.Factory, *apiServer) (cache.SharedIndexInformer, error){
 		"typed": func(f *informer.Factory, s *apiServer) (cache.SharedIndexInformer, error) {
@@ -85,6 +87,8 @@ func TestWithoutPageSizeAListIsClientGos(t *testing.T) {
 	})
 }
 
+// informer/list.go relies on this, which upstream does not document: After an expired
+// token the reflector asks for the list again from its start.
 func TestAListWhoseTokenExpiresIsReadWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := newAPIServer(5, false)
@@ -136,6 +140,8 @@ func TestCheckFailsWhileARelistGetsNoAnswer(t *testing.T) {
 	})
 }
 
+// informer/list.go relies on this, which upstream does not document: A reflector that
+// stops abandons its list goroutine.
 func TestNoTransformRunsAfterShutdown(t *testing.T) {
 	run(t, "in the middle of a page", func(t *testing.T) {
 		var ended atomic.Int32
@@ -189,6 +195,8 @@ func TestAPagedTransformMayFailOrChangeTheType(t *testing.T) {
 	})
 }
 
+// informer/untransformed.go relies on this, which upstream does not document: A transform
+// may read the store, and return the cached object.
 func TestARelistKeepsWhatDidNotChange(t *testing.T) {
 	for _, pageSize := range []int64{0, 2} {
 		eachWayToList(t, func(t *testing.T, streams bool) {

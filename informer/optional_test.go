@@ -65,6 +65,8 @@ func TestA404OnALaterPageIsNotAnAbsentKind(t *testing.T) {
 	})
 }
 
+// informer/optional.go relies on this, which upstream does not document: On an Expired
+// error it lists again, and logs no error.
 func TestAnOptionalKindComesAndGoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log, client := testkit.NewLog(0), newScripted(1)

@@ -35,6 +35,8 @@ func TestPlantRefusesWhatCannotWork(t *testing.T) {
 	require.NoError(t, informer.Plant(generated, own), "a second time")
 }
 
+// informer/plant.go relies on this, which upstream does not document: A generated factory
+// keeps a type's first informer, and calls SetTransform on it.
 func TestAPlantedInformerRunsOnceWhicheverFactoryStarts(t *testing.T) {
 	for _, generatedFirst := range []bool{false, true} {
 		for _, added := range []cache.TransformFunc{nil, mark("generated")} {

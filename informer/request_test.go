@@ -191,6 +191,8 @@ func TestForListWatchIsNeverShared(t *testing.T) {
 	assert.NotSame(t, first, typed)
 }
 
+// informer/watchlist.go relies on this, which upstream does not document: After any other
+// error of a stream, the reflector falls back to a list.
 func TestAWrappedFakeSyncs(t *testing.T) {
 	type wrapped struct{ typedcorev1.ConfigMapInterface }
 	synctest.Test(t, func(t *testing.T) {
@@ -201,6 +203,8 @@ func TestAWrappedFakeSyncs(t *testing.T) {
 	})
 }
 
+// informer/health.go relies on this, which upstream does not document: Before v0.36 a fake
+// loses what is created between its list and its watch.
 func TestAnObjectCreatedRightAfterTheSyncIsSeen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, f := fake.NewClientset(), newFactory(t, informer.Options{})

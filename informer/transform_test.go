@@ -42,6 +42,8 @@ func TestStripManagedFields(t *testing.T) {
 	assert.Equal(t, cache.DeletedFinalStateUnknown{Key: "a"}, testkit.Must(informer.StripManagedFields(cache.DeletedFinalStateUnknown{Key: "a"})))
 }
 
+// informer/untransformed.go relies on this, which upstream does not document: Every object
+// passes the transform before the store; under WatchList, twice.
 func TestTheFactoryTransformsEachObjectOnceUnderWatchList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := newScripted(3)

@@ -25,6 +25,8 @@ import (
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
+// informer/watch.go relies on this, which upstream does not document: After ten timeouts
+// or lost connections, the REST client returns an empty watch and no error.
 func TestALostConnectionResumesWithoutARelistAsInClientGo(t *testing.T) {
 	eachWayToList(t, func(t *testing.T, streams bool) {
 		server := newAPIServer(1, streams)
@@ -77,6 +79,8 @@ func TestCheckFailsWhileTheServerIsSilent(t *testing.T) {
 	}
 }
 
+// informer/watch.go relies on this, which upstream does not document: It gives each watch
+// a timeout, and a cancelled request can end with an error event.
 func TestAStalledWatchIsReplacedWithoutARelist(t *testing.T) {
 	eachWayToList(t, func(t *testing.T, streams bool) {
 		server := newAPIServer(1, streams)
@@ -96,6 +100,8 @@ func TestAStalledWatchIsReplacedWithoutARelist(t *testing.T) {
 	})
 }
 
+// informer/watch.go relies on this, which upstream does not document: The reflector
+// resumes from its last version when a watch ends, even one with no events.
 func TestAWatchThatSendsNoHeadersIsReplacedWithoutARelist(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := newAPIServer(1, true)
@@ -121,6 +127,11 @@ func TestAWatchThatSendsNoHeadersIsReplacedWithoutARelist(t *testing.T) {
 	})
 }
 
+// informer/endpoint.go relies on this, which upstream does not document: Fake clients have
+// ClearActions, and return one of two types of watcher.
+//
+// informer/sharedinformer.go relies on this, which upstream does not document: With no
+// resync period, v0.34 waits on a global channel, which stops virtual time.
 func TestAFakesWatchIsLeftOpen(t *testing.T) {
 	type wrapped struct{ typedcorev1.ConfigMapInterface }
 	synctest.Test(t, func(t *testing.T) {
@@ -134,6 +145,8 @@ func TestAFakesWatchIsLeftOpen(t *testing.T) {
 	})
 }
 
+// informer/watchlist.go relies on this, which upstream does not document: A streamed list
+// that is cut or expires is tried again at once.
 func TestCheckFailsByTheThirdRelistThatEndsEarly(t *testing.T) {
 	first := newAPIServer(1, true).items[0]
 	for name, answer := range map[string]func() *http.Response{

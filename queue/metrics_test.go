@@ -63,6 +63,9 @@ func (m *metrics) take() map[string]float64 {
 // Only the first SetProvider of a process counts.
 var globalMetrics metrics
 
+// queue/metrics.go relies on this, which upstream does not document: A workqueue keeps its
+// metrics whatever its storage holds, and a delaying queue counts retries for as long as
+// the queue below it is not shut down.
 func TestTheStandardMetricsAreReported(t *testing.T) {
 	workqueue.SetProvider(&globalMetrics)
 	own := &metrics{}

@@ -181,6 +181,8 @@ func TestAPacedWakeUpLeavesTheUsersTimerAlone(t *testing.T) {
 	})
 }
 
+// internal/stopwatch relies on this, which upstream does not document: A fake clock's
+// AfterFunc calls back while it holds its lock.
 func TestAFakeClockDrivesThePace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var q calls

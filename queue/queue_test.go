@@ -140,6 +140,9 @@ func TestAFakeClockDrivesTheDelays(t *testing.T) {
 }
 
 // synctest fails a test that leaves a goroutine behind.
+//
+// queue/metrics.go relies on this, which upstream does not document: In v0.34 the metrics
+// goroutine notices a shutdown only at a tick.
 func TestShutDownEndsEveryGoroutine(t *testing.T) {
 	for name, shutDown := range map[string]func(*queue.Queue[string]){
 		"ShutDown": (*queue.Queue[string]).ShutDown, "ShutDownWithDrain": (*queue.Queue[string]).ShutDownWithDrain,

@@ -142,6 +142,8 @@ func captureKlog(t *testing.T) testkit.Log {
 	return log
 }
 
+// queue/internal/seen/kind.go relies on this, which upstream does not document:
+// client-go's informer keeps its example object in the private field objectType.
 func TestAWriteOfAnotherKindIsLoggedAndHoldsForFiveSeconds(t *testing.T) {
 	client := fake.NewSimpleClientset()
 	for name, services := range map[string]func() cache.SharedInformer{

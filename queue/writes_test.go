@@ -59,6 +59,9 @@ func terminating(pod *corev1.Pod, finalizers ...string) *corev1.Pod {
 	return pod
 }
 
+// queue/internal/seen/progress.go relies on this, which upstream does not document:
+// LastSyncResourceVersion is set once the event is queued, a relist fills the store in any
+// order, and a deletion that is no tombstone comes in order.
 func TestAKeyIsHeldUntilItsWriteIsSeen(t *testing.T) {
 	huge := "1" + strings.Repeat("0", 40)
 	tests := []struct {

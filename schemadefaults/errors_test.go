@@ -12,6 +12,9 @@ import (
 	"github.com/ctrlsync/ctrlsync/schemadefaults"
 )
 
+// schemadefaults/internal/manifest/syntaxerror.go relies on this, which upstream does not
+// document: The YAML parsers' messages keep their form, and count lines from zero for
+// faults of grammar.
 func TestBrokenInputIsRefusedWithItsLineAndCause(t *testing.T) {
 	line := func(inSpec int, cause string) string { return fmt.Sprintf("line %d: %s", headerLines+inSpec, cause) }
 	var padding, bomb, aliasChain strings.Builder

@@ -103,6 +103,8 @@ func TestAFatalAfterMoreRetriesIsRecordedToo(t *testing.T) {
 	assert.Equal(t, "bad port", recorded[len(recorded)-1].Note)
 }
 
+// update/warninglimiter.go relies on this, which upstream does not document: tools/record
+// lets 25 Events about an object through, and then one every five minutes.
 func TestFatalPassesClientGosSpamFilterAfterAnyRetries(t *testing.T) {
 	retries := map[string]func(i int) update.Status{
 		"the same Incomplete": func(int) update.Status { return update.Incomplete(errBoom).For(web) },
@@ -159,6 +161,8 @@ func (s noteSink) Patch(_ context.Context, e *eventsv1.Event, _ []byte) (*events
 	return e, nil
 }
 
+// update/events.go relies on this, which upstream does not document: tools/events joins
+// Events into a series by their action, and not by their note.
 func TestEachTextIsStoredByTheEventsRecorder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := noteSink{notes: make(chan string, 10)}

@@ -43,6 +43,8 @@ func start(t *testing.T, f *informer.Factory) {
 	require.NoError(t, f.WaitForSync(t.Context()))
 }
 
+// informer/shard.go relies on this, which upstream does not document: A shard selector
+// reads only an object's metadata and a list's ShardInfo.
 func TestAShardHoldsWhatClientGosHolds(t *testing.T) {
 	dropUID := func(obj any) (any, error) {
 		obj.(metav1.Object).SetUID("")

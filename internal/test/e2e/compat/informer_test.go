@@ -55,6 +55,8 @@ func startInformer(t *testing.T, lw cache.ListerWatcher, opts informer.Options) 
 	return inf
 }
 
+// informer/endpoint.go relies on this, which upstream does not document: A client opts out
+// of streaming with IsWatchListSemanticsUnSupported.
 func TestAListWatchThatClientGoMarksAsUnableToStreamIsListed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var plain, marked oneConfigMap
@@ -66,6 +68,8 @@ func TestAListWatchThatClientGoMarksAsUnableToStreamIsListed(t *testing.T) {
 	})
 }
 
+// informer/list.go relies on this, which upstream does not document: The consistency
+// detector's list has a ResourceVersionMatch.
 func TestTheConsistencyDetectorGetsTheVersionThatItNames(t *testing.T) {
 	defer consistencydetector.SetDataConsistencyDetectionForWatchListEnabledForTest(true)()
 	synctest.Test(t, func(t *testing.T) {
@@ -76,6 +80,8 @@ func TestTheConsistencyDetectorGetsTheVersionThatItNames(t *testing.T) {
 	})
 }
 
+// informer/handlers.go relies on this, which upstream does not document:
+// cache.ShutDownEventHandler waits on a registration's ShutdownChan.
 func TestShutDownEventHandlerWaitsForAReplay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inf := startInformer(t, new(oneConfigMap).listWatch(), informer.Options{Resync: informer.Resync{Default: time.Minute}})

@@ -30,6 +30,9 @@ func versions(group string, storage int, xs ...string) []byte {
 		spec: {group: %[1]s, scope: Namespaced, names: {kind: Sample, plural: samples}, versions: [%s]}}`, group, list)
 }
 
+// schemadefaults/internal/baseline/diff.go relies on this, which upstream does not
+// document: The API server reads an object with the defaults of the version that it is
+// stored in, and writes those values out when the storage version has moved.
 func TestAMoveOfTheStorageVersionChangesAnObjectExactlyWhereCompareSays(t *testing.T) {
 	none, one, three := object("a: {type: integer}"), object("a: {type: integer, default: 1}"), object("a: {type: integer, default: 3}")
 	tests := []struct {
