@@ -2,6 +2,7 @@ package crsync
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -55,7 +56,9 @@ func (i *onDemandInformer) SetTransform(transform toolscache.TransformFunc) erro
 // fetch reads from the server a body of the same Go type as like.
 func (i *onDemandInformer) fetch(ctx context.Context, name toolscache.ObjectName, like client.Object) (client.Object, error) {
 	body := emptyLike(like, i.owner.kind)
-	if err := i.owner.caches.liveReader.Get(ctx, client.ObjectKey(name), body); err != nil {
+	if err := i.owner.caches.liveReader.Get(ctx, client.ObjectKey(name), body); isVagueNotFound(err) {
+		return nil, errors.New(err.Error()) // The reconciler would take the object for deleted.
+	} else if err != nil {
 		return nil, err
 	}
 	// The body can be ahead of the metadata, and so may be another owner's by now.
@@ -232,4 +235,12 @@ func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 // notFound is worded as the manager's cache words it.
 func notFound(kind schema.GroupVersionKind, name toolscache.ObjectName) error {
 	return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, name.Name)
+}
+
+// isVagueNotFound reports a 404 in which the server does not name an object. It is the
+// rule of [informer.OnDemand.Get], for the bodies that are fetched past that.
+func isVagueNotFound(err error) bool {
+	var status apierrors.APIStatus
+	return apierrors.IsNotFound(err) && errors.As(err, &status) &&
+		(apierrors.IsUnexpectedServerError(err) || ptr.Deref(status.Status().Details, metav1.StatusDetails{}).Name == "")
 }

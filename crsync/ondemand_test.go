@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"reflect"
 	"strconv"
 	"sync"
@@ -147,6 +148,22 @@ func TestAnOnDemandListLeavesOutWhatHasGoneOrNoLongerMatches(t *testing.T) {
 		require.NoError(t, c.client.List(c.Context(), list, client.MatchingLabels{"app": "web"}))
 		require.Len(t, list.Items, 1)
 		assert.Equal(t, "stays", list.Items[0].Name)
+	})
+}
+
+func TestOnDemandTakesOnlyA404ThatNamesTheObjectForItsDeletion(t *testing.T) {
+	withCaches(t, func(c *cacheTest) {
+		c.create(secretWith("shop", "db", "", nil))
+		c.install(secretsOnDemand)
+		c.start()
+		c.refuse("db", answer(http.StatusNotFound), "list")
+
+		for _, err := range []error{
+			c.getSecret(c.Context()), c.client.List(c.Context(), &corev1.SecretList{}), c.manager.GetCache().Get(c.Context(), dbKey, unstructuredSecret()),
+		} {
+			require.ErrorContains(t, err, "could not find the requested resource")
+			assert.False(t, apierrors.IsNotFound(err))
+		}
 	})
 }
 

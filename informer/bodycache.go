@@ -218,8 +218,7 @@ func (c *bodyCache) fetch(ctx context.Context, name cache.ObjectName) (body any,
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	obj, err := c.getBody(ctx, name)
-	// A 404 that is no Status comes from a proxy, or is for a version that is not served.
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if isObjectNotFound(err) {
 		return nil, revision{}, err // as bare as a lister's
 	}
 	id := c.informer.source.id
@@ -231,6 +230,18 @@ func (c *bodyCache) fetch(ctx context.Context, name cache.ObjectName) (body any,
 		return nil, revision{}, fmt.Errorf("informer: get %s %s: cannot transform it: %w", id, name, opaqueIfNotFound(err))
 	}
 	return body, returned, nil
+}
+
+// isObjectNotFound reports a 404 in which the server names the object. Any other may
+// come from a proxy, or be for a version that is not served. The REST client puts the
+// name into such an error itself, but marks it as unexpected.
+func isObjectNotFound(err error) bool {
+	var status apierrors.APIStatus
+	if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) || !errors.As(err, &status) {
+		return false
+	}
+	details := status.Status().Details
+	return details != nil && details.Name != ""
 }
 
 // opaqueIfNotFound keeps only the text of a NotFound that is about something else

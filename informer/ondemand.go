@@ -99,8 +99,9 @@ func (o *OnDemand[T]) Informer() cache.SharedIndexInformer { return o.informer }
 // A name that the metadata lacks is NotFound, with no request. Any other body is
 // fetched at its first read, and serves until the metadata shows another version
 // or UID, or until nobody has read it for an hour. If a fetch fails, Get returns
-// the error and never an older body. Readers that see the same metadata share one
-// fetch, which goes on for up to 30 seconds even if their contexts end.
+// the error and never an older body. That is NotFound only if the server names the
+// object in it. Readers that see the same metadata share one fetch, which goes on
+// for up to 30 seconds even if their contexts end.
 //
 // A body can be newer than the metadata. It is NotFound if it no longer matches
 // the kind's label selector, but a field selector applies only to the metadata.

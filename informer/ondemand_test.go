@@ -204,6 +204,10 @@ func TestOnDemandSaysNotFoundOnlyOfAnObjectThatItLacks(t *testing.T) {
 			})
 			return informer.Options{}
 		},
+		`secrets "" not found`: func(s *secretServer) informer.Options {
+			s.setAfterGet(func(context.Context) error { return apierrors.NewNotFound(corev1.Resource("secrets"), "") })
+			return informer.Options{}
+		},
 		"cannot transform it": func(*secretServer) informer.Options {
 			return informer.Options{Transform: func(any) (any, error) { return nil, gone }}
 		},
