@@ -193,6 +193,7 @@ type deferredRegistration struct {
 	toolscache.ResourceEventHandlerRegistration
 	handler toolscache.ResourceEventHandler
 	real    toolscache.ResourceEventHandlerRegistration
+	removed bool // The kind's mu guards removed, and is held while deferred steps run.
 }
 
 func (d *deferredInformer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
@@ -206,6 +207,9 @@ func (d *deferredInformer) AddEventHandlerWithResyncPeriod(handler toolscache.Re
 func (d *deferredInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	registration := &deferredRegistration{ResourceEventHandlerRegistration: d.standInRegistration, handler: handler}
 	if err := d.kind.setUp(func(_ cache.Cache, late bool) (err error) {
+		if registration.removed {
+			return nil // A cache of several namespaces would wait for ever for its sync.
+		}
 		added := handler
 		if late {
 			added = lateHandler{handler}
@@ -228,8 +232,13 @@ func (d *deferredInformer) RemoveEventHandler(handle toolscache.ResourceEventHan
 	}
 	d.kind.mu.Lock()
 	d.kind.watchers.Delete(registration)
+	registration.removed = true
+	wasAdded := d.kind.cache != nil && registration.real != nil
 	d.kind.mu.Unlock()
-	return d.kind.setUp(func(cache.Cache, bool) error { return d.real.RemoveEventHandler(registration.real) })
+	if !wasAdded {
+		return nil
+	}
+	return d.real.RemoveEventHandler(registration.real)
 }
 
 func (d *deferredInformer) AddIndexers(indexers toolscache.Indexers) error {
