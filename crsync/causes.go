@@ -67,8 +67,7 @@ func (e *deliveredEvent) isOwnedBy(request reconcile.Request) bool {
 
 // withCauses returns handler so that the adds which it makes have their causes on
 // record. One that feeds no queue of crsync's is returned as it is.
-func withCauses(handler cache.ResourceEventHandler, kind schema.GroupKind) cache.ResourceEventHandler {
-	source, _ := asSourceHandler(handler)
+func withCauses(handler cache.ResourceEventHandler, source sourceHandler, kind schema.GroupKind) cache.ResourceEventHandler {
 	q := runningQueues.at(source.queue)
 	if q == nil {
 		return handler

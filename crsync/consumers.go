@@ -12,8 +12,9 @@ import (
 // that will show it. This file notes the three ways to depend on one: a read
 // through the manager's cache, a handler, and direct access to the store.
 
-// handlerSet holds an informer's handlers, less those that track writes.
-type handlerSet map[cache.ResourceEventHandlerRegistration]cache.ResourceEventHandler
+// handlerSet holds an informer's handlers, less those that track writes. The value is
+// zero for one that is not a source's.
+type handlerSet map[cache.ResourceEventHandlerRegistration]sourceHandler
 
 // noteRead notes that the controller of the reconcile in ctx, if there is one,
 // reads the kind of obj, which may be a list.
@@ -50,11 +51,17 @@ func (m *managedInformer) AddEventHandlerWithResyncPeriod(handler cache.Resource
 }
 
 func (m *managedInformer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, opts cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
-	registration, err := m.SharedIndexInformer.AddEventHandlerWithOptions(withCauses(handler, m.kind.GroupKind()), opts)
+	source, isSource := asSourceHandler(handler)
+	handler = withCauses(handler, source, m.kind.GroupKind())
+	if isSource && len(m.caches.optionalKinds) > 0 {
+		source.calls = make(chan struct{}, 1)
+		handler = serialHandler{handler, source.calls}
+	}
+	registration, err := m.SharedIndexInformer.AddEventHandlerWithOptions(handler, opts)
 	if err == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.handlers[registration] = handler
+		m.handlers[registration] = source
 	}
 	return registration, err
 }

@@ -254,11 +254,15 @@ func (c *Caches) lacksInformer(kind schema.GroupVersionKind, example runtime.Obj
 	})
 }
 
-// informersOf returns the informers, one for each namespace, that hold a kind as this Go type.
-func (c *Caches) informersOf(kind schema.GroupVersionKind, goType reflect.Type) []*managedInformer {
+func (c *Caches) allInformers() []*managedInformer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(c.informers), func(inf *managedInformer) bool { return inf.kind != kind || inf.goType != goType })
+	return slices.Clone(c.informers)
+}
+
+// informersOf returns the informers, one for each namespace, that hold a kind as this Go type.
+func (c *Caches) informersOf(kind schema.GroupVersionKind, goType reflect.Type) []*managedInformer {
+	return slices.DeleteFunc(c.allInformers(), func(inf *managedInformer) bool { return inf.kind != kind || inf.goType != goType })
 }
 
 // An informer must show every write that ended before its first list. Either the

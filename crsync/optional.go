@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -21,6 +23,10 @@ import (
 const (
 	optionalKindPoll = 5 * time.Second // as for a Factory's optional informers
 	cacheStartPoll   = 10 * time.Millisecond
+
+	// maxRelistWait ends the wait for the informers of a kind that is back, since one of
+	// them may be forbidden. It is the longest pause of client-go's reflector.
+	maxRelistWait = time.Minute
 )
 
 // optionalKind is one kind of CacheOptions.Optional. It has a cache of its own, for
@@ -29,23 +35,25 @@ const (
 //
 // It is in one of these states. mu guards every move.
 //
-//	unmapped  cache is nil, and steps collects what is asked of it; find makes it served
-//	served    the steps have been applied; a 404 for a list or watch makes it removed
-//	removed   its informers are empty and poll; a list or watch that works makes it served
+//	unmapped   cache is nil, and steps collects what is asked of it; find makes it served
+//	served     the steps have been applied; a 404 for a list or watch makes it removed
+//	removed    its informers are empty and poll; a list or watch that works makes it returning
+//	returning  removed is still set; awaitRelist makes it served, and a 404 removed again
 type optionalKind struct {
 	caches   *Caches
 	kind     schema.GroupVersionKind
 	mapper   meta.RESTMapper
 	newCache func() (cache.Cache, error)
 	mapped   chan struct{} // mapped is closed once cache is set.
-	appeared chan struct{} // appeared is signalled at each move to served from an absence.
+	appeared chan struct{} // appeared is signalled at the end of each absence.
 
-	mu       sync.Mutex
-	cache    cache.Cache
-	steps    []setupStep
-	findErr  error // findErr is from the latest find that failed.
-	removed  bool
-	watchers sets.Set[*deferredRegistration]
+	mu        sync.Mutex
+	cache     cache.Cache
+	steps     []setupStep
+	findErr   error // findErr is from the latest find that failed.
+	removed   bool
+	returning bool
+	watchers  sets.Set[*deferredRegistration]
 }
 
 // setupStep is a watch, an index or the removal of one. late says that the kind
@@ -143,10 +151,32 @@ func (k *optionalKind) run(ctx context.Context) error {
 		case err := <-ended:
 			return err
 		case <-k.appeared:
+			if !k.awaitRelist(ctx) {
+				continue
+			}
 			k.caches.logger.Info("An optional kind is served now", "kind", kindName(k.kind))
 			k.caches.resyncControllers(ctx, k.watchingHandlers())
 		}
 	}
+}
+
+// awaitRelist reports whether the kind is served. The informers of one that is back
+// stay empty until they have listed again, and a read would take that for NotFound.
+func (k *optionalKind) awaitRelist(ctx context.Context) bool {
+	_ = wait.PollUntilContextTimeout(ctx, cacheStartPoll, maxRelistWait, true, func(context.Context) (bool, error) {
+		k.mu.Lock()
+		returning := k.returning
+		k.mu.Unlock()
+		return !returning || !slices.ContainsFunc(k.caches.allInformers(), func(inf *managedInformer) bool {
+			return inf.kind == k.kind && inf.LastSyncResourceVersion() == "" // The list of an absent kind has no version.
+		}), nil
+	})
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.returning {
+		k.removed, k.returning = false, false
+	}
+	return !k.removed
 }
 
 func (k *optionalKind) watchingHandlers() (handlers []toolscache.ResourceEventHandler) {
@@ -166,9 +196,9 @@ func (k *optionalKind) observed(lw toolscache.ListerWatcherWithContext) *toolsca
 		defer k.mu.Unlock()
 		switch {
 		case apierrors.IsNotFound(err):
-			k.removed = true
-		case err == nil && k.removed:
-			k.removed = false
+			k.removed, k.returning = true, false
+		case err == nil && k.removed && !k.returning:
+			k.returning = true
 			k.signalAppeared()
 		}
 	}

@@ -18,6 +18,10 @@ type sourceHandler struct {
 	toolscache.ResourceEventHandler
 	queue     uintptr // queue tells the controllers apart, and is zero if it is unknown.
 	isPrimary bool    // isPrimary says that it enqueues the object itself, as the handler of For does.
+
+	// calls is nil unless the handler may be replayed to. It is full during each call,
+	// since a handler and its predicates expect to be called by one goroutine.
+	calls chan struct{}
 }
 
 func asSourceHandler(handler toolscache.ResourceEventHandler) (sourceHandler, bool) {
@@ -52,17 +56,13 @@ func (c *Caches) resyncControllers(ctx context.Context, watchers []toolscache.Re
 		h, _ := asSourceHandler(watcher)
 		queues.Insert(h.queue)
 	}
-	c.mu.Lock()
-	informers := slices.Clone(c.informers)
-	c.mu.Unlock()
-
 	handlers, hasPrimary := map[*managedInformer][]sourceHandler{}, sets.Set[uintptr]{}
-	for _, inf := range informers {
+	for _, inf := range c.allInformers() {
 		inf.mu.Lock()
 		added := slices.Collect(maps.Values(inf.handlers))
 		inf.mu.Unlock()
-		for _, handler := range added {
-			if h, ok := asSourceHandler(handler); ok && queues.HasAny(0, h.queue) {
+		for _, h := range added {
+			if h.calls != nil && queues.HasAny(0, h.queue) {
 				handlers[inf] = append(handlers[inf], h)
 				if h.isPrimary {
 					hasPrimary.Insert(h.queue)
@@ -79,11 +79,35 @@ func (c *Caches) resyncControllers(ctx context.Context, watchers []toolscache.Re
 	}
 }
 
-func replayList(ctx context.Context, store toolscache.Store, handler toolscache.ResourceEventHandler) {
+func replayList(ctx context.Context, store toolscache.Store, h sourceHandler) {
 	for _, key := range store.ListKeys() {
+		h.calls <- struct{}{}
 		// Each is read at the last moment, so that the handler is not given one that it has seen deleted.
 		if obj, exists, _ := store.GetByKey(key); exists && ctx.Err() == nil {
-			handler.OnAdd(obj, true)
+			h.OnAdd(obj, true)
 		}
+		<-h.calls
 	}
+}
+
+// serialHandler keeps an informer's events from overlapping with replayList.
+type serialHandler struct {
+	handler toolscache.ResourceEventHandler
+	calls   chan struct{}
+}
+
+func (h serialHandler) OnAdd(obj any, isInInitialList bool) {
+	h.call(func() { h.handler.OnAdd(obj, isInInitialList) })
+}
+
+func (h serialHandler) OnUpdate(old, updated any) {
+	h.call(func() { h.handler.OnUpdate(old, updated) })
+}
+
+func (h serialHandler) OnDelete(obj any) { h.call(func() { h.handler.OnDelete(obj) }) }
+
+func (h serialHandler) call(deliver func()) {
+	h.calls <- struct{}{}
+	defer func() { <-h.calls }()
+	deliver()
 }
