@@ -9,6 +9,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 const (
@@ -58,7 +59,7 @@ func (s *Server) tick(d *disturbance) {
 		if faults.expires {
 			r.expire()
 		}
-		if r.isWatchedByController() {
+		if r.isWatchedByController() && !isHousekeeping(r.name) {
 			faults.report(s, r.name.Resource)
 		}
 	}
@@ -136,11 +137,11 @@ func (d *disturbance) lag(resource string) time.Duration {
 // refusal returns the error for a write that must not be stored, or nil. It is
 // never a Conflict: a right controller may count on the event that a real
 // Conflict implies.
-func (d *disturbance) refusal(resource string) error {
+func (d *disturbance) refusal(resource schema.GroupResource) error {
 	if d == nil || isHousekeeping(resource) {
 		return nil
 	}
-	random := d.faultsOf(resource).byWrite
+	random := d.faultsOf(resource.Resource).byWrite
 	if random.IntN(refusalOdds) != 0 {
 		return nil
 	}

@@ -72,7 +72,8 @@ const (
 // controller creates more objects with generated names, if it does not settle as
 // [Server.Settle] defines it, if Run returns early or panics, or if a panic
 // reaches apimachinery's handlers, as one in a Reconcile does. The first run in
-// which Script or Check fails is the last.
+// which Script or Check fails is the last. So is a calm run in which the
+// controller changes no object, unless there is a Check.
 //
 // These are not differences: Events and Leases, UIDs, resourceVersions,
 // generations, managedFields, the values of times, generated suffixes, the order

@@ -53,7 +53,7 @@ func planFaults(calm []*result, seeds int) (faults []fault) {
 			faults = append(faults, fault{
 				name:        "lag_of_" + resource,
 				description: fmt.Sprintf("When watches of %s lag by %v", resource, exploredLag),
-				start:       func(s *Server) { s.Lag(resource, exploredLag) },
+				start:       func(s *Server) { s.setLag(resource, exploredLag) },
 			})
 		}
 	}

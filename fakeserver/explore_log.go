@@ -2,6 +2,7 @@ package fakeserver
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/ctrlsync/ctrlsync/fakeserver/internal/discovery"
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/endstate"
 )
 
@@ -25,6 +27,7 @@ type result struct {
 	names    endstate.Masker
 
 	heardFromController bool
+	unserved            string // the last resource that the controller asked for and the server lacks
 	writes              []write
 	watched, changed    map[string]bool // by plural, as Lag takes it
 	generated           map[endstate.ID]creations
@@ -68,7 +71,7 @@ func (l *runLog) id(e exchange) endstate.ID {
 
 // faultAfter notes a write that the controller has stored, and returns the fault that hits it.
 func (l *runLog) faultAfter(e exchange) faultKind {
-	if isHousekeeping(e.resource.Resource) {
+	if isHousekeeping(e.resource) {
 		return ""
 	}
 	minor := e.old != nil && e.updated != nil && l.activity.isMinor(e)
@@ -85,13 +88,16 @@ func (l *runLog) faultAfter(e exchange) faultKind {
 
 func (l *runLog) add(e exchange) {
 	l.seen.heardFromController = l.seen.heardFromController || e.sender == byController
+	if e.sender == byController && errors.Is(e.err, discovery.ErrNotFound) {
+		l.seen.unserved = e.resource.String()
+	}
 	if e.sender == byTest {
 		l.lastRequestOfTest = e.at
 	}
 	if e.fault == faultRefusal || e.fault == faultLostReply {
 		l.injectedErrors[e.err.Error()] = true
 	}
-	if isHousekeeping(e.resource.Resource) {
+	if isHousekeeping(e.resource) {
 		return
 	}
 	if e.verb == "watch" && e.sender == byController {
@@ -157,12 +163,22 @@ func (l *runLog) result(s *Server, settled bool, problems ...problem) *result {
 	if settled {
 		r.state = endstate.New(r.names)
 		for _, stored := range s.storedObjects() {
-			if !isHousekeeping(stored.resource.Resource) {
+			if !isHousekeeping(stored.resource) {
 				r.state.Add(stored.resource, stored.object)
 			}
 		}
 	}
 	return &r
+}
+
+// idleness is the problem of a calm run in which the controller wrote nothing.
+// Every run would end alike, and Explore would pass it without having tried it.
+func (r *result) idleness() problem {
+	advice := "Its log may say why. If it only acts outside the cluster, assert that in Check."
+	if r.unserved != "" {
+		advice = fmt.Sprintf("It asked for %s, which the server does not have. Add that CRD to Server.CRDs.", r.unserved)
+	}
+	return problem{key: "idle", text: "The controller changed no object, so there is nothing to explore.\n" + advice}
 }
 
 // surplus finds the duplicates that the controller made, even if it deleted them again.

@@ -122,6 +122,8 @@ func (r *run) perform(t *testing.T) *result {
 		res.problems = append(res.problems, problem{key: "check", final: true, text: "Check failed, with the message above."})
 	case res.fault.isCalm() && !res.heardFromController:
 		res.problems = append(res.problems, problem{key: "silent", text: "The controller made no request. Run must build its clients from the config that it is given."})
+	case res.fault.isCalm() && len(res.writes) == 0 && r.Check == nil:
+		res.problems = append(res.problems, res.idleness())
 	}
 	<-stopped
 	// Time stops when the bubble's own goroutine ends, and whoever sleeps then is never freed.

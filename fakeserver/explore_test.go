@@ -201,6 +201,20 @@ func TestExploreReportsNumberedObjectsAsOneProblemAndTheirCauseFirst(t *testing.
 	assert.Regexp(t, `and in 1 other run:\s+secrets shop/mark exists.*\s+secrets shop/copy-1 exists`, report)
 }
 
+func TestExploreComparesACustomResourceThatIsNamedLikeALease(t *testing.T) {
+	s := scenarioOf(func(ctx context.Context, p process, input *corev1.ConfigMap) error {
+		changed, err := p.annotate(ctx, "a", "text", input.Data["text"])
+		if err != nil || !changed {
+			return err
+		}
+		return p.RESTClient().Post().AbsPath("/apis/example.com/v1/namespaces", ns, "leases").
+			Body(testkit.Must(gadget(input.Data["text"], "{}").MarshalJSON())).Do(ctx).Error()
+	})
+	s.Server.CRDs = []string{folderWith(t, "leases.yaml", strings.ReplaceAll(gadgetsYAML(), "gadgets", "leases"))}
+
+	assert.Contains(t, reportOf(t, s), "leases shop/first is missing")
+}
+
 func TestExplorePassesARightController(t *testing.T) {
 	neverReturns := scenarioOf(copyTwice(false))
 	neverReturns.Run = func(ctx context.Context, config *rest.Config) error {
@@ -307,6 +321,10 @@ func TestExploreSaysWhatIsWrong(t *testing.T) {
 		{"an early nil", running(func(context.Context) error { return nil }), `Run returned nil before its context ended`},
 		{"a panic in Run", running(func(context.Context) error { panic("no flags") }), `Run panicked: no flags\s+in .*explore_test.go:\d+`},
 		{"an unused config", running(func(ctx context.Context) error { <-ctx.Done(); return nil }), `made no request`},
+		{"a controller that does nothing", scenarioOf(func(context.Context, process, *corev1.ConfigMap) error { return nil }), `changed no object`},
+		{"a controller that waits for a CRD", scenarioOf(func(ctx context.Context, p process, _ *corev1.ConfigMap) error {
+			return p.RESTClient().Get().AbsPath("/apis/example.com/v1/gadgets").Do(ctx).Error()
+		}), `(?s)changed no object.*asked for gadgets.example.com`},
 		// This relies on the name of the function behind HandleCrash, which upstream does not document.
 		{"a panic in a worker", scenarioOf(func(ctx context.Context, p process, _ *corev1.ConfigMap) error {
 			defer utilruntime.HandleCrash()

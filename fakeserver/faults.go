@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
 )
 
@@ -20,6 +21,11 @@ func (s *Server) Lag(resource string, d time.Duration) {
 	if d < 0 {
 		s.t.Fatalf("fakeserver: Lag of %s is %v; use a positive duration, or zero for none", resource, d)
 	}
+	s.setLag(resource, d)
+}
+
+// setLag also takes a resource whose CRD does not exist yet.
+func (s *Server) setLag(resource string, d time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if resource == everything {
@@ -53,7 +59,11 @@ func (s *Server) Expire(resource string) {
 // The resource may name a subresource, as in "pods/status". Either may be "*".
 func (s *Server) LoseReply(verb, resource string) {
 	s.t.Helper()
-	s.checkResource("LoseReply", strings.Replace(resource, "/", "", 1))
+	plural, subresource, _ := strings.Cut(resource, "/")
+	s.checkResource("LoseReply", plural)
+	if subresource != strings.ToLower(subresource) {
+		s.t.Fatalf(`fakeserver: LoseReply of resource %q; use lower case, such as "pods/status"`, resource)
+	}
 	if verbs := []string{"create", "update", "patch", "delete", "delete-collection", everything}; !slices.Contains(verbs, verb) {
 		s.t.Fatalf("fakeserver: LoseReply of verb %q; use one of %q", verb, verbs)
 	}
@@ -63,11 +73,15 @@ func (s *Server) LoseReply(verb, resource string) {
 }
 
 // checkResource catches a kind or a qualified name, which would match nothing
-// and so leave the test without its fault.
+// and so leave the test without its fault. A server from New knows its resources,
+// and so catches any wrong name.
 func (s *Server) checkResource(method, resource string) {
 	s.t.Helper()
 	if resource == "" || resource != strings.ToLower(resource) || strings.ContainsAny(resource, "./ ") {
 		s.t.Fatalf(`fakeserver: %s of resource %q; use the plural in lower case, such as "pods", or "*"`, method, resource)
+	}
+	if s.cluster != nil && resource != everything && !s.serves(resource) {
+		s.t.Fatalf(`fakeserver: %s of resource %q, which the server does not have; use the plural, such as "pods", once its CRD exists`, method, resource)
 	}
 }
 
@@ -107,5 +121,7 @@ func (s *Server) endFaults() {
 }
 
 // isHousekeeping reports whether a controller writes to a resource without its
-// objects having changed.
-func isHousekeeping(resource string) bool { return resource == "events" || resource == "leases" }
+// objects having changed. A custom resource may have the same plural.
+func isHousekeeping(resource schema.GroupResource) bool {
+	return slices.Contains([]string{"events", "events.events.k8s.io", "leases.coordination.k8s.io"}, resource.String())
+}

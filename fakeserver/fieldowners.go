@@ -20,7 +20,7 @@ func (r *resource) setOwners(req *request, old, claimed, updated *object) (err e
 	switch begun := old != nil && old.metadata()["managedFields"] != nil; {
 	case req.PatchType == types.ApplyPatchType, req.Subresource == "scale", req.Subresource == "binding":
 		return nil
-	case r.fake == nil && (begun || !isHousekeeping(r.name.Resource)):
+	case r.fake == nil && (begun || !isHousekeeping(r.name)):
 		entries, err = owners.Writer{Kind: updated.kind, Subresource: req.Subresource, Manager: req.Manager}.Update(old.content(), claimed.Object)
 	case r.fake.knowsOwners() && (begun || req.Manager != ""):
 		entries, err = r.fake.ownersAfter(req, old, updated)

@@ -130,8 +130,10 @@ func TestBothGroupsOfEventsShowTheSameOnes(t *testing.T) {
 
 func TestMisuseOfNewFailsTheTest(t *testing.T) {
 	for want, use := range map[string]func(testing.TB){
-		"Options.ReadyAfter is -1s":      func(t testing.TB) { fakeserver.New(t, fakeserver.Options{ReadyAfter: -time.Second}) },
-		"Config needs a Server from New": func(t testing.TB) { fakeserver.Serve(t, fake.NewClientset()).Config() },
+		"Options.ReadyAfter is -1s":          func(t testing.TB) { fakeserver.New(t, fakeserver.Options{ReadyAfter: -time.Second}) },
+		"Config needs a Server from New":     func(t testing.TB) { fakeserver.Serve(t, fake.NewClientset()).Config() },
+		`Lag of resource "pod", which`:       func(t testing.TB) { fakeserver.New(t, fakeserver.Options{}).Lag("pod", time.Second) },
+		`LoseReply of resource "pod", which`: func(t testing.TB) { fakeserver.New(t, fakeserver.Options{}).LoseReply("*", "pod/status") },
 	} {
 		assert.Contains(t, failureOf(t, use), want)
 	}

@@ -50,7 +50,7 @@ func (r *resource) read(req *request) (result *object, err error) {
 func (r *resource) write(req *request) (result *object, err error) {
 	s := r.server
 	if req.sender == byController {
-		if err = s.disturbance.refusal(r.name.Resource); err != nil {
+		if err = s.disturbance.refusal(r.name); err != nil {
 			req.fault = faultRefusal
 			r.report(req, err)
 			return nil, err

@@ -57,7 +57,7 @@ func Bubble(t *testing.T, f func(*testing.T)) {
 // Settle lets the faults run for five minutes, ends them all, those of Lag and
 // LoseReply too, and passes time until nothing has been stored for 20 minutes.
 // Events and Leases do not count. Nor does a heartbeat, which is a write that
-// only moves times, at most once a second.
+// only moves times in the form of RFC 3339, at most once a second.
 //
 // It fails the test, and names the object, if one object changes 1,000 times, if
 // one gets 1,000 refused or empty writes at more than two a second (a hundred,
@@ -170,7 +170,7 @@ func (s *Server) newActivity(ignore endstate.Rules) *activity {
 
 // count returns the loop that e completes, if any.
 func (a *activity) count(e exchange) *loop {
-	if e.effect == effectRead || isHousekeeping(e.resource.Resource) {
+	if e.effect == effectRead || isHousekeeping(e.resource) {
 		return nil
 	}
 	key := objectKey{e.resource, e.name}

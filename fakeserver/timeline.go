@@ -52,7 +52,7 @@ func (s *Server) copyTimeline() (tl timeline) {
 }
 
 func (tl *timeline) addRequest(e exchange) {
-	if e.effect == effectRead || isHousekeeping(e.resource.Resource) {
+	if e.effect == effectRead || isHousekeeping(e.resource) {
 		return
 	}
 	if n := len(tl.entries); n > 0 && e.effect != effectStored {
@@ -66,9 +66,6 @@ func (tl *timeline) addRequest(e exchange) {
 }
 
 func (tl *timeline) addFault(f injected) {
-	if isHousekeeping(f.resource) {
-		return
-	}
 	watches := "watches of " + f.resource
 	if f.resource == everything {
 		watches = "all watches"
