@@ -138,7 +138,7 @@ func (e *Enqueuer[K]) Spread(key K) time.Duration { return e.spread(key, record.
 
 func (e *Enqueuer[K]) spread(key K, reason record.Wake) time.Duration {
 	delay := e.window.TimeLeft(key)
-	e.queue.addSpread(key, delay, reason)
+	e.queue.AddSpread(key, delay, reason)
 	return delay
 }
 
@@ -162,14 +162,14 @@ func (e *Enqueuer[K]) OnAdd(obj any, isInInitialList bool) {
 		e.add(key, initialListCause)
 	default:
 		// Nothing shows that a user waits for it, so it must not hold up one who does.
-		e.queue.addSpread(key, 0, record.ByInitialList)
+		e.queue.AddSpread(key, 0, record.ByInitialList)
 	}
 }
 
 func initialListCause() Cause { return Cause{reason: record.ByInitialList} }
 
 func (e *Enqueuer[K]) add(key K, cause func() Cause) {
-	e.queue.noteCause(key, cause)
+	e.queue.NoteLazyCause(key, cause)
 	e.queue.Add(key)
 }
 
@@ -208,7 +208,7 @@ func (e *Enqueuer[K]) OnUpdate(oldObj, newObj any) {
 		e.startAfresh(key)
 	}
 	if c.Kind != change.Replayed && c.Kind != change.Rejected && c.Kind != change.Nothing {
-		e.queue.noteCause(key, func() Cause { return causeOfUpdate(old, updated, c.Diff).OfPrimary() })
+		e.queue.NoteLazyCause(key, func() Cause { return causeOfUpdate(old, updated, c.Diff).OfPrimary() })
 	}
 	switch c.Kind {
 	case change.Replayed:
@@ -257,7 +257,7 @@ func (e *Enqueuer[K]) startAfresh(key K) {
 	for _, p := range pacers {
 		p.reset(key)
 	}
-	e.queue.forgetFailures(key)
+	e.queue.ForgetFailures(key)
 }
 
 func (e *Enqueuer[K]) newPacer(pace Pace, longestWait time.Duration) *pacer[K] {

@@ -75,7 +75,7 @@ func (k *pacedKey) endsRow(gap, interval time.Duration) bool {
 	return gap > interval || !k.mayPass && gap > 2*k.echo+echoMargin
 }
 
-func (p *pacer[K]) wake(key K) { p.queue.addPaced(key, p.waitFor(key)) }
+func (p *pacer[K]) wake(key K) { p.queue.AddPaced(key, p.waitFor(key)) }
 
 func (p *pacer[K]) waitFor(key K) time.Duration {
 	p.mu.Lock()
@@ -190,7 +190,7 @@ func newStatusWaker[K comparable](e *Enqueuer[K], own Pace) *statusWaker[K] {
 }
 
 func (s *statusWaker[K]) statusChanged(key K) {
-	if s.enqueuer.queue.isFailing(key) {
+	if s.enqueuer.queue.IsFailing(key) {
 		s.strict.wake(key)
 	} else {
 		s.healthy.wake(key)
@@ -199,11 +199,11 @@ func (s *statusWaker[K]) statusChanged(key K) {
 
 func (s *statusWaker[K]) timesChanged(key K) {
 	e := s.enqueuer
-	if !e.queue.isFailing(key) {
+	if !e.queue.IsFailing(key) {
 		s.slowing.wake(key)
 		return
 	}
-	e.queue.addPaced(key, longestStatusWait)
+	e.queue.AddPaced(key, longestStatusWait)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.deferred.Set(key, e.clock.In(longestStatusWait))
@@ -224,7 +224,7 @@ func (s *statusWaker[K]) wakeRecovered() {
 		switch {
 		case stopped || latest <= now:
 			s.deferred.Delete(key)
-		case !e.queue.isFailing(key):
+		case !e.queue.IsFailing(key):
 			s.deferred.Delete(key)
 			s.slowing.wake(key)
 		}

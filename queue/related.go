@@ -137,7 +137,7 @@ func (r *relatedHandler[K]) enqueueDependents(obj metav1.Object, how relatedWake
 		}
 		enqueued.Insert(name)
 		if key := r.enqueuer.key(name); how.lane == urgent {
-			r.enqueuer.queue.noteCause(key, how.cause)
+			r.enqueuer.queue.NoteLazyCause(key, how.cause)
 			r.wake(key)
 		} else {
 			r.enqueuer.spread(key, how.reason)

@@ -132,7 +132,8 @@ func TestAQueueSpreadsKeysWithNoEnqueuer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, queue.Config{})
 		for i := range 100 {
-			assert.Equal(t, q.Spread(testkit.Name(i), window), q.Spread(testkit.Name(i), window), "a key keeps its time")
+			due := q.Spread(testkit.Name(i), window)
+			assert.Equal(t, due, q.Spread(testkit.Name(i), window), "a key keeps its time")
 		}
 		for range 4 {
 			pass(window / 4)

@@ -9,31 +9,31 @@ import (
 	"github.com/ctrlsync/ctrlsync/queue/internal/record"
 )
 
-// target is the queue that an Enqueuer feeds. A *Queue is one itself, and
-// foreignQueue makes one of any other.
+// target is the queue that an Enqueuer feeds. ownQueue makes one of a *Queue, and
+// foreignQueue of any other.
 type target[K comparable] interface {
 	Add(K)
 	ShuttingDown() bool
 
-	// noteCause calls cause only if the queue keeps a record.
-	noteCause(key K, cause func() Cause)
-	// addSpread asks for routine work after d.
-	addSpread(key K, d time.Duration, reason record.Wake)
-	// addPaced is Add after d. It has a timer of its own: AddAfter would put the key in
+	// NoteLazyCause calls cause only if the queue keeps a record.
+	NoteLazyCause(key K, cause func() Cause)
+	// AddSpread asks for routine work after d.
+	AddSpread(key K, d time.Duration, reason record.Wake)
+	// AddPaced is Add after d. It has a timer of its own: AddAfter would put the key in
 	// the background, and merge with the user's delay, so that either could swallow or
 	// cancel the other. The earliest call wins, since one sync sees all earlier events.
-	addPaced(key K, d time.Duration)
-	// isFailing reports whether the key's last sync failed, as far as the queue can tell.
-	isFailing(K) bool
-	// forgetFailures is a Forget that does not come from a sync.
-	forgetFailures(K)
+	AddPaced(key K, d time.Duration)
+	// IsFailing reports whether the key's last sync failed, as far as the queue can tell.
+	IsFailing(K) bool
+	// ForgetFailures is a Forget that does not come from a sync.
+	ForgetFailures(K)
 }
 
 // targetOf asks for the concrete type, so that a wrapper which embeds a Queue to
 // replace its methods is not bypassed.
 func targetOf[K comparable](q Adder[K], c stopwatch.Clock) target[K] {
 	if own, ok := q.(*Queue[K]); ok {
-		return own
+		return ownQueue[K]{own}
 	}
 	return &foreignQueue[K]{
 		Adder:   q,
@@ -42,13 +42,15 @@ func targetOf[K comparable](q Adder[K], c stopwatch.Clock) target[K] {
 	}
 }
 
-func (q *Queue[K]) noteCause(key K, cause func() Cause) { q.NoteCause(key, cause()) }
+type ownQueue[K comparable] struct{ *Queue[K] }
 
-func (q *Queue[K]) addSpread(key K, d time.Duration, reason record.Wake) {
+func (q ownQueue[K]) NoteLazyCause(key K, cause func() Cause) { q.NoteCause(key, cause()) }
+
+func (q ownQueue[K]) AddSpread(key K, d time.Duration, reason record.Wake) {
 	q.change(key, func(e *entry[K]) { q.addRoutine(e, d, reason) })
 }
 
-func (q *Queue[K]) addPaced(key K, d time.Duration) {
+func (q ownQueue[K]) AddPaced(key K, d time.Duration) {
 	q.change(key, func(e *entry[K]) {
 		if d > 0 {
 			q.setTimer(e, paceTimer, q.clock.In(d), wakeUp{urgent, record.ByPace})
@@ -59,7 +61,7 @@ func (q *Queue[K]) addPaced(key K, d time.Duration) {
 	})
 }
 
-func (q *Queue[K]) isFailing(key K) bool {
+func (q ownQueue[K]) IsFailing(key K) bool {
 	retried := q.NumRequeues(key) > 0
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -67,7 +69,7 @@ func (q *Queue[K]) isFailing(key K) bool {
 	return retried || e != nil && e.timers[failureTimer] != nil
 }
 
-func (q *Queue[K]) forgetFailures(key K) {
+func (q ownQueue[K]) ForgetFailures(key K) {
 	q.forget(key, false)
 	q.change(key, func(e *entry[K]) { q.dropTimer(e, failureTimer) })
 }
@@ -79,9 +81,9 @@ type foreignQueue[K comparable] struct {
 	spreads, paces keyTimers[K]
 }
 
-func (*foreignQueue[K]) noteCause(K, func() Cause) {}
+func (*foreignQueue[K]) NoteLazyCause(K, func() Cause) {}
 
-func (f *foreignQueue[K]) addSpread(key K, d time.Duration, _ record.Wake) {
+func (f *foreignQueue[K]) AddSpread(key K, d time.Duration, _ record.Wake) {
 	// A workqueue keeps only the earliest delay of a key, so there a spread would
 	// replace a later delay of the user's.
 	if _, isWorkqueue := f.Adder.(interface{ Done(K) }); isWorkqueue {
@@ -91,14 +93,14 @@ func (f *foreignQueue[K]) addSpread(key K, d time.Duration, _ record.Wake) {
 	}
 }
 
-func (f *foreignQueue[K]) addPaced(key K, d time.Duration) { f.paces.set(key, d) }
+func (f *foreignQueue[K]) AddPaced(key K, d time.Duration) { f.paces.set(key, d) }
 
-func (f *foreignQueue[K]) isFailing(key K) bool {
+func (f *foreignQueue[K]) IsFailing(key K) bool {
 	q, ok := f.Adder.(interface{ NumRequeues(K) int })
 	return ok && q.NumRequeues(key) > 0
 }
 
-func (f *foreignQueue[K]) forgetFailures(key K) {
+func (f *foreignQueue[K]) ForgetFailures(key K) {
 	if q, ok := f.Adder.(interface{ Forget(K) }); ok {
 		q.Forget(key)
 	}

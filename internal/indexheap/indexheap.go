@@ -11,12 +11,13 @@ import (
 // Position is embedded in an item, and says where in its one Heap the item is.
 type Position struct{ index int }
 
-func (p *Position) position() *Position { return p }
+// HeapPosition is how the Heap reaches the Position in an item.
+func (p *Position) HeapPosition() *Position { return p }
 
 // Item is a pointer to a struct that embeds a [Position].
 type Item[T any] interface {
 	Before(T) bool
-	position() *Position
+	HeapPosition() *Position
 }
 
 // Heap keeps first the item that is Before all others. It gives its memory back
@@ -33,10 +34,10 @@ func (h *Heap[T]) First() T { return h.items[0] }
 func (h *Heap[T]) Push(item T) { heap.Push(&h.items, item) }
 
 // Fix moves an item of the Heap whose order has changed.
-func (h *Heap[T]) Fix(item T) { heap.Fix(&h.items, item.position().index) }
+func (h *Heap[T]) Fix(item T) { heap.Fix(&h.items, item.HeapPosition().index) }
 
 // Remove takes out an item of the Heap.
-func (h *Heap[T]) Remove(item T) { heap.Remove(&h.items, item.position().index) }
+func (h *Heap[T]) Remove(item T) { heap.Remove(&h.items, item.HeapPosition().index) }
 
 // Items returns a copy of the items, in no order.
 func (h *Heap[T]) Items() []T { return slices.Clone(h.items) }
@@ -49,12 +50,12 @@ func (s items[T]) Less(i, j int) bool { return s[i].Before(s[j]) }
 
 func (s items[T]) Swap(i, j int) {
 	s[i], s[j] = s[j], s[i]
-	s[i].position().index, s[j].position().index = i, j
+	s[i].HeapPosition().index, s[j].HeapPosition().index = i, j
 }
 
 func (s *items[T]) Push(x any) {
 	item := x.(T)
-	item.position().index = len(*s)
+	item.HeapPosition().index = len(*s)
 	*s = append(*s, item)
 }
 

@@ -181,7 +181,7 @@ func (d *loopDetector) recreateLoop(s *Sync) *Loop {
 	if i < 0 || news || !s.changedAnything || d.recreations.add(s.ended) < rewritesPerMinute {
 		return nil
 	}
-	return &Loop{Object: s.events.list[i].Object.String(), Recreated: true}
+	return &Loop{Object: s.events.list[i].String(), Recreated: true}
 }
 
 // rewriteLoop is also given the events that came during the sync, which may have read
@@ -206,7 +206,7 @@ func (d *loopDetector) rewriteLoop(s *Sync, meanwhile []Event) (loop *Loop) {
 		case countedLater:
 		case slices.Contains(s.rewrote, e.id):
 			if w.selfWoken = e.own; w.countRewrite(s) && loop == nil {
-				loop = &Loop{Object: e.Object.String(), Fields: fields, Rival: w.rival}
+				loop = &Loop{Object: e.String(), Fields: fields, Rival: w.rival}
 			}
 		case w.selfWoken:
 			// It stops by itself, as one does that polls and stamps the time. In a fight a key

@@ -101,7 +101,7 @@ func (s *Sync) outcome() string {
 func (s *Sync) WokenBy() string {
 	var causes []string
 	for _, e := range s.events.list {
-		text := e.describe(e.Object.String())
+		text := e.describe(e.String())
 		if e.own {
 			text += " (its own write)"
 		} else if e.manager != "" {
