@@ -159,9 +159,6 @@ func TestAKeyWaitsOnlyForAWriteThatACacheWillShow(t *testing.T) {
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			if tt.name == "DeleteAllOf" {
-				t.Skip("fakeserver does not answer with the deleted objects; the test on a real server has this case")
-			}
 			sideBySide(t, func(t *testing.T, o *operator) {
 				guarded := podOf("web", "guarded")
 				guarded.Finalizers = []string{"example.com/cleanup"}

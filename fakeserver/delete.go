@@ -30,9 +30,10 @@ func (r *resource) delete(req *request) (*object, error) {
 	return r.deleteObject(req, old)
 }
 
-func (r *resource) deleteCollection(req *request) error {
-	selected, err := req.selectFrom(r.objects)
-	for _, stored := range selected {
+func (r *resource) deleteCollection(req *request) (err error) {
+	req.deleted.ResourceVersion = formatVersion(r.server.version)
+	req.deleted.items, err = req.selectFrom(r.objects)
+	for _, stored := range req.deleted.items {
 		if _, err := r.deleteObject(req, stored); err != nil {
 			return err
 		}

@@ -89,6 +89,8 @@ type Options struct {
 //   - No other controller runs, so a Deployment makes no Pods. See Options.ReadyAfter.
 //   - The field owners of an Event or a Lease begin with its first apply, and a field
 //     that Admit sets in a create or update belongs to the writer.
+//   - An update that changes nothing is never stored. A real server stores the first
+//     one of a claim, or of a Job with no labels.
 //   - A 429 or 5xx has no Retry-After header, so the controller sees each one.
 //     Errors have the real codes and reasons, but not always the same words.
 //

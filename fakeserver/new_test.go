@@ -104,6 +104,7 @@ func TestWhatIsNotImplementedSaysSo(t *testing.T) {
 			"as=Table":              raw.Get().Resource("pods").SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").Do(ctx).Error(),
 			"from autoscaling/v2":   errorOf(c.AutoscalingV1().HorizontalPodAutoscalers(ns).Get(ctx, "web", get)),
 			"apply-patch+cbor":      errorOf(c.CoreV1().Pods(ns).Patch(ctx, "web", types.ApplyCBORPatchType, nil, metav1.PatchOptions{FieldManager: "a"})),
+			"port-forward":          errorOf(c.Config().Proxy(&http.Request{})), // This relies on client-go's SPDY and WebSocket dialers asking Proxy first.
 			"bindings":              raw.Post().Namespace(ns).Resource("bindings").Body(&corev1.Binding{}).Do(ctx).Error(),
 			"/watch/":               raw.Get().AbsPath("/api/v1/watch/pods").Do(ctx).Error(),
 		} {

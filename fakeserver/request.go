@@ -22,6 +22,7 @@ type request struct {
 
 	stored        []change
 	created       bool
+	deleted       page // what a delete-collection found, as it was before
 	deletedUID    types.UID
 	generatedName bool
 	fault         faultKind

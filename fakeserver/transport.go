@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -39,6 +40,10 @@ func configOf(t *transport) *rest.Config {
 		Transport:     t,
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON},
 		QPS:           -1,
+		// A stream to a Pod dials by itself, and not through Transport, but asks this first.
+		Proxy: func(*http.Request) (*url.URL, error) {
+			return nil, apirequest.NotImplemented("a connection of its own, as for exec, attach or port-forward")
+		},
 	}
 }
 
@@ -162,6 +167,9 @@ func (t *transport) answer(ctx context.Context, req *request, malformed error) (
 		return objectReply(req, result), err
 	default:
 		result, err := r.write(req)
+		if req.Verb == apirequest.DeleteCollection {
+			return listReply(req, req.deleted), err
+		}
 		return objectReply(req, result), err
 	}
 }

@@ -1,6 +1,9 @@
 package kinds
 
 import (
+	"slices"
+	"strings"
+
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -16,7 +19,7 @@ import (
 func (k *Kind) Validate(old, object runtime.Object) field.ErrorList {
 	problems := validation.ValidateObjectMetaAccessor(object.(metav1.Object), k.Scope == Namespaced, k.checkName, field.NewPath("metadata"))
 	if k.Schema == nil {
-		return append(problems, builtin.Validate(old, object)...)
+		return slices.Concat(problems, k.checkFinalizers(object.(metav1.Object)), builtin.Validate(old, object))
 	}
 	var oldContent map[string]any
 	if old != nil {
@@ -27,6 +30,20 @@ func (k *Kind) Validate(old, object runtime.Object) field.ErrorList {
 		problems = append(problems, k.Scale.Validate(content)...)
 	}
 	return append(problems, k.Schema.Validate(oldContent, content)...)
+}
+
+// checkFinalizers refuses a finalizer with no domain, which a custom resource may have.
+func (k *Kind) checkFinalizers(object metav1.Object) (problems field.ErrorList) {
+	if !slices.Contains([]string{"", "apps", "batch"}, k.Resource.Group) || k.Is("events") {
+		return nil
+	}
+	standard := []string{"kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+	for i, name := range object.GetFinalizers() {
+		if !strings.Contains(name, "/") && !slices.Contains(standard, name) {
+			problems = append(problems, field.Invalid(field.NewPath("metadata", "finalizers").Index(i), name, "name is neither a standard finalizer name nor is it fully qualified"))
+		}
+	}
+	return problems
 }
 
 func (k *Kind) checkName(name string, isPrefix bool) []string {

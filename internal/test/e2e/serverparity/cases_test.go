@@ -123,7 +123,7 @@ func listCases(s *session) {
 	}
 	s.get(configMaps + "?watch=true&sendInitialEvents=true")
 
-	s.quietly(func() *object { return s.delete(configMaps+"?labelSelector=name", nil) })
+	s.delete(configMaps+"?labelSelector=name", nil)
 	s.get(configMaps)
 
 	s.post(gadgets, gadget("a", `{color: red}`))

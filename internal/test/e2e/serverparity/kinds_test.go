@@ -40,6 +40,11 @@ func TestEachKindHasTheRealDefaultsAndStrategy(t *testing.T) {
 					}
 					s.note("whether a name may be "+odd, s.quietly(func() *object { return s.post(collection+"?dryRun=All", sample(odd)) }) != nil)
 				}
+				if group := path.Dir(path.Dir(collection)); slices.Contains([]string{"/api/v1", "/apis/apps/v1", "/apis/batch/v1", "/apis/example.com/v1"}, group) {
+					held := sample(name)
+					held.SetFinalizers(append(held.GetFinalizers(), "no-domain"))
+					s.note("whether a finalizer may lack a domain", s.quietly(func() *object { return s.post(collection+"?dryRun=All", held) }) != nil)
+				}
 				s.post(collection, sample(name))
 				s.put(collection+"/b-"+s.namespace, sample("b-"+s.namespace))
 
