@@ -152,6 +152,7 @@ func TestACRDCanComeChangeAndGo(t *testing.T) {
 		require.ErrorContains(t, err, "terminating")
 		time.Sleep(2 * time.Second)
 		assert.Equal(t, []string{"ADDED a", "DELETED a", "closed"}, arrived(w))
+		c.Expire("widgets") // A fault may still name the resource.
 		_, err = widgets.List(t.Context(), list)
 		assert.True(t, apierrors.IsNotFound(err), err)
 	})

@@ -2,6 +2,7 @@ package fakeserver
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -162,14 +163,14 @@ func (s *Server) storedObjects() (all []storedObject) {
 }
 
 // serves reports whether a Server from New has a resource, which is named by its
-// plural, or by its plural and group.
+// plural, or by its plural and group. One whose CRD has been deleted still counts,
+// since a controller may still watch it.
 func (s *Server) serves(resource string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	names := slices.Collect(maps.Keys(s.cluster.resources))
 	for _, kind := range s.cluster.catalog.All() {
-		if resource == kind.Resource.Resource || resource == kind.Resource.GroupResource().String() {
-			return true
-		}
+		names = append(names, kind.Resource.GroupResource())
 	}
-	return false
+	return slices.ContainsFunc(names, func(name schema.GroupResource) bool { return resource == name.Resource || resource == name.String() })
 }
