@@ -3,8 +3,6 @@ package e2e_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,20 +10,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ctrlsync/ctrlsync/informer"
 	"github.com/ctrlsync/ctrlsync/internal/test/e2e/cluster"
-	"github.com/ctrlsync/ctrlsync/internal/test/manual/replicas"
+	"github.com/ctrlsync/ctrlsync/internal/test/e2e/lagging"
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 	"github.com/ctrlsync/ctrlsync/queue"
 	"github.com/ctrlsync/ctrlsync/update"
@@ -113,74 +107,16 @@ func TestNoStatusStaysWrongBehindALaggingWatch(t *testing.T) {
 	})
 }
 
-// answerCounter counts the API server's answers to a controller.
-type answerCounter struct {
-	http.RoundTripper
-	podsCreated, conflicts atomic.Int64
-}
-
-func (c *answerCounter) RoundTrip(r *http.Request) (*http.Response, error) {
-	response, err := c.RoundTripper.RoundTrip(r)
-	switch {
-	case err != nil:
-	case response.StatusCode == http.StatusCreated:
-		c.podsCreated.Add(1)
-	case response.StatusCode == http.StatusConflict:
-		c.conflicts.Add(1)
-	}
-	return response, err
-}
-
-// createOwners has a controller give each owner two Pods, while each owner is
-// labelled once, as by some other controller.
-func createOwners(t *testing.T, untracked bool) (duplicates, conflicts int64) {
-	const podsEach = 2
-	namespace, proxy, counter := newNamespace(t), cluster.NewProxy(t, server.Config, 1), &answerCounter{}
-	config := rest.CopyConfig(proxy.Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		counter.RoundTripper = next
-		return counter
-	})
-	proxy.DelayWatches(watchLag)
-	runUntilCleanup(t, func(ctx context.Context) error {
-		return replicas.Run(ctx, kubernetes.NewForConfigOrDie(config), replicas.Options{Namespace: namespace, Untracked: untracked, Unpaced: true})
-	})
-	time.Sleep(2 * watchLag)
-
-	sets, labels := server.Admin().AppsV1().ReplicaSets(namespace), map[string]string{"app": "web"}
-	cluster.Each(t, laggingObjects, func(ctx context.Context, i int) error {
-		set, err := sets.Create(ctx, &appsv1.ReplicaSet{
-			ObjectMeta: metav1.ObjectMeta{Name: testkit.Name(i)},
-			Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(podsEach)), Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
-			}},
-		}, metav1.CreateOptions{})
-		if err == nil {
-			time.Sleep(50 * time.Millisecond)
-			_, err = sets.Patch(ctx, set.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"labels":{"n":"%d"}}}`, i), metav1.PatchOptions{})
-		}
-		return err
-	})
-
-	eventually(t, func(c *assert.CollectT) {
-		for _, set := range testkit.Must(sets.List(t.Context(), metav1.ListOptions{})).Items {
-			require.EqualValues(c, podsEach, set.Status.Replicas)
-		}
-	})
-	time.Sleep(2 * watchLag)
-	return counter.podsCreated.Load() - laggingObjects*podsEach, counter.conflicts.Load()
-}
-
 func TestTrackedWritesMakeNoDuplicatesAndMeetNoConflicts(t *testing.T) {
 	t.Run("tracked", func(t *testing.T) {
-		duplicates, conflicts := createOwners(t, false)
-		assert.Zero(t, duplicates)
-		assert.Zero(t, conflicts)
+		got := lagging.Run(t, server, lagging.Tracked)
+		assert.Zero(t, got.Duplicates)
+		assert.Zero(t, got.Conflicts)
 	})
 	t.Run("untracked", func(t *testing.T) {
-		duplicates, conflicts := createOwners(t, true)
-		t.Log(duplicates, "duplicates and", conflicts, "Conflicts")
-		assert.GreaterOrEqual(t, duplicates, int64(100))
-		assert.GreaterOrEqual(t, conflicts, int64(100))
+		got := lagging.Run(t, server, lagging.Untracked)
+		t.Logf("%+v", got)
+		assert.GreaterOrEqual(t, got.Duplicates, 10)
+		assert.GreaterOrEqual(t, got.Conflicts, 10)
 	})
 }

@@ -29,6 +29,13 @@ import (
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
 )
 
+func startServer(t *testing.T) *cluster.Cluster {
+	server := testkit.Must(cluster.Start())
+	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
+	server.CreateNamespace(t, metav1.ObjectMeta{Name: testkit.Namespace})
+	return server
+}
+
 // storePods writes the first Pod of each workload through the API server. The
 // others get that Pod's managedFields and go straight into etcd, which saves the
 // server minutes of CPU.

@@ -74,7 +74,7 @@ func measureSecrets(t *testing.T, server *cluster.Cluster, configure func(*ctrl.
 	}
 
 	var first int32
-	peak, _ := peakHeap(func() {
+	peak := peakHeap(func() {
 		running.Go(func() { assert.NoError(t, mgr.Start(ctx)) })
 		mgr.GetCache().WaitForCacheSync(ctx)
 		readAll()

@@ -4,8 +4,10 @@
 package replicas
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -118,6 +120,8 @@ func (c *controller) sync(ctx context.Context, key cache.ObjectName) update.Stat
 	if err != nil {
 		return update.FromError(err)
 	}
+	// An index has no order. Syncs that chose different Pods as the surplus could delete them all.
+	slices.SortFunc(owned, func(a, b any) int { return cmp.Compare(a.(*corev1.Pod).Name, b.(*corev1.Pod).Name) })
 
 	var steps []update.Status
 	var running int32
