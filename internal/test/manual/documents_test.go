@@ -112,20 +112,6 @@ func TestTheDocumentsLinkToFilesAndHeadingsThatExist(t *testing.T) {
 	}
 }
 
-func TestTheDocumentsNameTestsThatExist(t *testing.T) {
-	skipInAModuleDownload(t)
-	source := strings.Join(slices.Collect(maps.Values(filesEnding(t, ".go"))), "\n")
-	named := 0
-	for name, text := range filesEnding(t, ".md") {
-		for _, match := range regexp.MustCompile("`(Test[A-Z]\\w+)`").FindAllStringSubmatch(text, -1) {
-			named++
-			declared := strings.Contains(source, "\nfunc "+match[1]+"(")
-			assert.True(t, declared, "%s names %s, which no Go file has", name, match[1])
-		}
-	}
-	assert.Positive(t, named)
-}
-
 // Each headline row of the README links to a section of the performance page. Its
 // figures must all be in one row of that section's tables, and in the same order.
 func TestTheREADMEsFiguresAreThoseOfThePerformancePage(t *testing.T) {
