@@ -3,7 +3,7 @@ module github.com/ctrlsync/ctrlsync/crsync
 go 1.25.0
 
 require (
-	github.com/ctrlsync/ctrlsync v0.0.0-20261227131428-880b88bbaa52
+	github.com/ctrlsync/ctrlsync v0.0.0-20261230234115-5cbf7120ef2a
 	github.com/go-logr/logr v1.4.2
 	github.com/go-logr/zapr v1.3.0
 	github.com/prometheus/client_golang v1.22.0
