@@ -79,8 +79,10 @@ const (
 // generations, managedFields, the values of times, generated suffixes, the order
 // of any list, a zero in place of an unset field, and whatever differs among the
 // calm runs, such as a random password. But a status.observedGeneration that is
-// left behind is one. Before Explore reports a difference, it makes 17 more calm
-// runs to rule out chance.
+// left behind is one, and so is the generated name of a deleted object in place
+// of a living one's. Before Explore reports a difference, it makes 17 more calm
+// runs to rule out chance. A controller that has restarted first gets two more
+// hours, in case it spreads its first syncs.
 //
 // The report gives each difference once, with the simplest fault that caused it,
 // a timeline, and the -run flag that repeats that run. A repeat has the same

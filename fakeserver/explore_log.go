@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/discovery"
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/endstate"
@@ -161,14 +162,23 @@ func (l *runLog) result(s *Server, settled bool, problems ...problem) *result {
 	})
 	r.problems, r.timeline = problems, s.copyTimeline()
 	if settled {
-		r.state = endstate.New(r.names)
-		for _, stored := range s.storedObjects() {
-			if !isHousekeeping(stored.resource) {
-				r.state.Add(stored.resource, stored.object)
-			}
-		}
+		r.state = stateOf(s, r.names)
 	}
 	return &r
+}
+
+func stateOf(s *Server, names endstate.Masker) *endstate.State {
+	objects, exist := s.storedObjects(), sets.New[string]()
+	for _, stored := range objects {
+		exist.Insert(stored.object.GetName())
+	}
+	state := endstate.New(names.AtEnd(exist))
+	for _, stored := range objects {
+		if !isHousekeeping(stored.resource) {
+			state.Add(stored.resource, stored.object)
+		}
+	}
+	return state
 }
 
 // idleness is the problem of a calm run in which the controller wrote nothing.

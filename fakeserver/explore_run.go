@@ -15,6 +15,7 @@ import (
 const (
 	restartDelay    = time.Second
 	longestShutdown = 10 * time.Second // after which Run is left behind
+	longestSpread   = 2 * time.Hour    // of the first syncs after a restart
 
 	// Each calm run begins at another time and resourceVersion, so that whatever a
 	// controller derives from those differs among them, and is not compared.
@@ -31,6 +32,7 @@ type run struct {
 	log    *runLog
 
 	process atomic.Pointer[process] // the latest life of the controller
+	lives   atomic.Int32
 	cause   atomic.Pointer[problem] // the first problem that ends the run
 	aborted chan struct{}           // closed once there is a cause
 }
@@ -95,8 +97,7 @@ func (r *run) perform(t *testing.T) *result {
 		}
 		scriptEnded, scriptFailed = true, t.Failed()
 		r.checkIgnore(t)
-		r.settleOrAbort()
-		res = r.log.result(r.server, true)
+		res = r.settledResult()
 		if r.Check != nil {
 			r.Check(t, r.server)
 		}
@@ -150,6 +151,7 @@ func (r *run) live(ctx context.Context) {
 	l, p, returned := r.server.newLife(), &process{}, make(chan struct{})
 	p.ctx, p.end = context.WithCancel(ctx)
 	r.process.Store(p)
+	r.lives.Add(1)
 	outcome := "Run ended its goroutine."
 	go func() {
 		defer close(returned)
@@ -245,6 +247,26 @@ func (r *run) startFault() {
 func (r *run) settle() {
 	r.settleOrAbort()
 	r.startFault()
+}
+
+// settledResult gives a controller that has restarted more time before a difference
+// counts, because it may spread its first syncs over longer than Settle waits.
+// Other runs get none, since a periodic sync would hide a stuck status.
+func (r *run) settledResult() *result {
+	r.settleOrAbort()
+	first := r.log.result(r.server, true)
+	if first.fault.isCalm() || r.lives.Load() == 1 {
+		return first
+	}
+	for latest, deadline := first, time.Now().Add(longestSpread); ; latest = r.log.result(r.server, true) {
+		if len(r.differences(latest)) == 0 {
+			return latest
+		}
+		if time.Now().After(deadline) {
+			return first
+		}
+		r.settleOrAbort()
+	}
 }
 
 func (r *run) settleOrAbort() {

@@ -185,6 +185,39 @@ func TestExploreFindsADuplicateThatWasDeletedAgain(t *testing.T) {
 	assert.Regexp(t, `1. When watches of pods lag by 4s.*:\s+pods shop/web-\*: the controller created \d, but 1 in the calm runs`, report)
 }
 
+// nameThePod keeps one Pod for the input's text, and its name in a Secret. It has a
+// bug if skips is true: it writes the name only just after creating the Pod.
+func nameThePod(skips bool) syncFunc {
+	return func(ctx context.Context, p process, input *corev1.ConfigMap) error {
+		live, err := p.Pods(ns).List(ctx, list)
+		if err != nil {
+			return err
+		}
+		child := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: input.Data["text"]}}}}
+		child.GenerateName = "web-"
+		switch {
+		case len(live.Items) == 0:
+			child, err = p.Pods(ns).Create(ctx, child, create)
+		case live.Items[0].Spec.Containers[0].Image != input.Data["text"]:
+			return p.Pods(ns).Delete(ctx, live.Items[0].Name, del)
+		case skips:
+			return nil
+		default:
+			child = &live.Items[0]
+		}
+		if err == nil {
+			_, err = p.annotate(ctx, "status", "pod", child.Name)
+		}
+		return err
+	}
+}
+
+func TestExploreFindsTheNameOfADeletedChildInPlaceOfItsSuccessors(t *testing.T) {
+	report := reportOf(t, scenarioOf(nameThePod(true)))
+
+	assert.Contains(t, report, `secrets shop/status: metadata.annotations.pod is "web-*(deleted)", but "web-*" in the calm runs`)
+}
+
 func TestExploreReportsNumberedObjectsAsOneProblemAndTheirCauseFirst(t *testing.T) {
 	// A lost reply makes it leave a mark, and then a copy with the next number.
 	var copies atomic.Int32
@@ -246,8 +279,17 @@ func TestExplorePassesARightController(t *testing.T) {
 		}
 		return s
 	}
+	spreads := scenarioOf(copyTwice(false))
+	spreads.Run = func(ctx context.Context, config *rest.Config) error {
+		if _, err := typedcorev1.NewForConfigOrDie(config).Secrets(ns).Get(ctx, "a", get); err == nil {
+			time.Sleep(2 * time.Hour)
+		}
+		return controllerOf(copyTwice(false))(ctx, config)
+	}
 	var calls atomic.Int32
 	for name, s := range map[string]fakeserver.Scenario{
+		"that names a child which it replaces":          scenarioOf(nameThePod(false)),
+		"that syncs two hours after a restart":          spreads,
 		"whose steps do not rely on each other":         scenarioOf(copyTwice(false)),
 		"that replaces a child until it sees its owner": podScenario(false),
 		"whose Run never returns":                       neverReturns,
