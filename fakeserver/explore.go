@@ -33,6 +33,8 @@ type Scenario struct {
 	// begins just before Run, and passes time with time.Sleep. A fault can hold
 	// the controller up, so before a step that relies on its work, sleep for a
 	// few minutes or call [Server.Settle]. The run's fault goes on after Settle.
+	// Give any other wait a time limit, since nothing else ends it if the work
+	// is never done.
 	Script func(t *testing.T, s *Server)
 
 	// Check, if not nil, is called once each run has settled.

@@ -52,6 +52,9 @@ func (x *exploration) run(t *testing.T, f fault) *result {
 		if !x.repeating || f.name == "" {
 			t.Cleanup(bubble.MuteKlog())
 		}
+		// The end of the test's context and of the server wakes an aborted script that waits
+		// on either. It must be done with t first, since to fail an ended test is a panic.
+		t.Cleanup(func() { time.Sleep(time.Nanosecond) })
 		steps := 0
 		if f.isCalm() {
 			steps = len(x.calm)
@@ -92,6 +95,11 @@ func (r *run) perform(t *testing.T) *result {
 	}()
 	go func() {
 		defer close(scripted)
+		defer func() {
+			if r.cause.Load() != nil {
+				_ = recover() // The script has lost its controller, and the cause is what to report.
+			}
+		}()
 		if r.Script != nil {
 			r.Script(t, r.server)
 		}

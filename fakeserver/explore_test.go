@@ -417,6 +417,37 @@ func TestExploreSaysWhatIsWrong(t *testing.T) {
 	}
 }
 
+// The end of a run cancels its test's context and closes its watches, which wakes such a script.
+func TestAProblemIsReportedWhileTheScriptWaitsForTheController(t *testing.T) {
+	poll := func(t *testing.T, s *fakeserver.Server) error {
+		return wait.PollUntilContextTimeout(t.Context(), time.Second, time.Hour, false, func(ctx context.Context) (bool, error) {
+			_, err := adminOf(s).Secrets(ns).Get(ctx, "a", get)
+			return err == nil, nil
+		})
+	}
+	for name, await := range map[string]func(*testing.T, *fakeserver.Server){
+		"by polling":                        func(t *testing.T, s *fakeserver.Server) { require.NoError(t, poll(t, s)) },
+		"by polling, and panics on failure": func(t *testing.T, s *fakeserver.Server) { testkit.Must(0, poll(t, s)) },
+		"on a watch": func(t *testing.T, s *fakeserver.Server) {
+			_, open := <-testkit.Must(adminOf(s).Secrets(ns).Watch(context.Background(), list)).ResultChan()
+			require.True(t, open)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := scenarioOf(func(context.Context, process, *corev1.ConfigMap) error {
+				defer utilruntime.HandleCrash()
+				panic("no licence")
+			})
+			s.Script = func(t *testing.T, s *fakeserver.Server) {
+				testkit.Must(adminOf(s).ConfigMaps(ns).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named("input")}, create))
+				await(t, s)
+			}
+
+			assert.Contains(t, reportOf(t, s), "The controller panicked: no licence")
+		})
+	}
+}
+
 func TestAReportOfManyProblemsFitsOnTwoScreens(t *testing.T) {
 	report := reportOf(t, scenarioOf(func(ctx context.Context, p process, input *corev1.ConfigMap) error {
 		for i := range 8 {
