@@ -307,6 +307,20 @@ func TestExplorePassesARightController(t *testing.T) {
 	}
 }
 
+func TestACrashedControllerWritesNothingAsItShutsDown(t *testing.T) {
+	s := scenarioOf(copyTwice(false))
+	s.Run = func(ctx context.Context, config *rest.Config) error {
+		err := controllerOf(copyTwice(false))(ctx, config)
+		_, _ = process{CoreV1Interface: typedcorev1.NewForConfigOrDie(config)}.annotate(context.WithoutCancel(ctx), "farewell", "done", "true")
+		return err
+	}
+	s.Check = func(t *testing.T, s *fakeserver.Server) {
+		_, err := adminOf(s).Secrets(ns).Get(t.Context(), "farewell", get)
+		assert.True(t, apierrors.IsNotFound(err), err)
+	}
+	fakeserver.Explore(t, s)
+}
+
 func TestExploreTriesEachFaultAtEachWrite(t *testing.T) {
 	var runs []string
 	var lives atomic.Int32

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"runtime"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -347,6 +349,44 @@ func TestThePageStaysShortAndFindsAnyKeyAmongMany(t *testing.T) {
 	go func() { served <- serveAll(q) }()
 	assert.Less(t, strings.Count(page(q, ""), "\n"), 70, "while a worker empties the queue")
 	assert.Len(t, <-served, 30_000)
+}
+
+// hookedKey calls its hook whenever it is printed, as each key is in a search for one.
+type hookedKey struct {
+	n    int
+	hook *func()
+}
+
+func (k hookedKey) String() string {
+	(*k.hook)()
+	return fmt.Sprint(k.n)
+}
+
+// This runs in real time, since a wait for the queue's lock would stop a virtual clock.
+func TestWorkersGetTheQueueWhileThePageIsBuilt(t *testing.T) {
+	const keys = 20_000
+	q, hook := queue.New[hookedKey](nil, queue.Config{}), func() {}
+	defer q.ShutDown()
+	for n := range keys {
+		q.Add(hookedKey{n, &hook})
+	}
+	var printed atomic.Int64
+	var served atomic.Bool
+	var worker sync.WaitGroup
+	hook = func() {
+		if n := printed.Add(1); n == 1 {
+			worker.Go(func() {
+				q.Get()
+				served.Store(printed.Load() < keys)
+			})
+		} else if n%10 == 0 && !served.Load() {
+			time.Sleep(time.Millisecond) // The search must outlast a worker that is slow to be scheduled.
+		}
+	}
+
+	page(q, "missing")
+	worker.Wait()
+	assert.True(t, served.Load())
 }
 
 func TestAVerboseLogSaysWhatWokeEachSyncAndWhichKeysWait(t *testing.T) {
