@@ -75,7 +75,8 @@ const (
 // [Server.Settle] defines it, if Run returns early or panics, or if a panic
 // reaches apimachinery's handlers, as one in a Reconcile does. The first run in
 // which Script or Check fails is the last. So is a calm run in which the
-// controller changes no object, unless there is a Check.
+// controller changes no object, unless there is a Check. To create 1,000 objects
+// of one resource counts as a loop, even if that resource is ignored.
 //
 // These are not differences: Events and Leases, UIDs, resourceVersions,
 // generations, managedFields, the values of times, generated suffixes, the order
