@@ -64,7 +64,8 @@ type CacheOptions struct {
 	//
 	// While the CRD is absent, also after a removal, a read fails with an error for
 	// which meta.IsNoMatchError is true. Each time it appears, the controllers that
-	// watch the kind get their primary objects again as an initial list.
+	// watch the kind get their primary objects again. Predicates see that as an
+	// initial list, and [Options.Window] spreads it as a resync, settled or not.
 	//
 	// NewCache is called once more for each such kind, when that is first served.
 	// Optional is refused beside a NewInformer of your own.
@@ -252,6 +253,11 @@ func (c *Caches) lacksInformer(kind schema.GroupVersionKind, example runtime.Obj
 	return !c.hookReplaced.Load() && !slices.ContainsFunc(c.informers, func(inf *managedInformer) bool {
 		return inf.goType == reflect.TypeOf(example) && (inf.kind == kind || inf.kind.Empty())
 	})
+}
+
+// mayAwaitCRD reports an optional kind that has no informer yet, in any form.
+func (c *Caches) mayAwaitCRD(kind schema.GroupVersionKind) bool {
+	return c.optionalKinds[kind] != nil && !slices.ContainsFunc(c.allInformers(), func(inf *managedInformer) bool { return inf.kind == kind })
 }
 
 func (c *Caches) allInformers() []*managedInformer {

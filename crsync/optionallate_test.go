@@ -42,6 +42,39 @@ func TestThePageTellsTheCausesOfAKindThatCameLate(t *testing.T) {
 	})
 }
 
+func TestAPrimaryKindThatWaitsForItsCRDIsNotCalledUnwatched(t *testing.T) {
+	withCaches(t, func(c *cacheTest) {
+		c.create(podOf("web", "web-0"))
+		c.install(optionalApps)
+		c.control(&appv1.App{}, &crsync.Options{Window: time.Minute}, func(b *builder.Builder) *builder.Builder {
+			return b.For(&appv1.App{}).Watches(&corev1.Pod{}, toApp)
+		}, func(context.Context, client.ObjectKey) error { return nil })
+		c.start()
+
+		assert.NotContains(t, c.log.String(), "does not watch the primary kind")
+	})
+}
+
+func TestTheResyncForANewCRDIsSpreadAlsoForUnsettledObjects(t *testing.T) {
+	withCaches(t, func(c *cacheTest) {
+		for i := range 20 {
+			c.create(configMapNamed(fmt.Sprint("web-", i)))
+		}
+		c.install(optionalApps)
+		found := c.ownApps(&crsync.Options{Window: time.Hour}, noMoreWatches)
+		c.start()
+		require.Len(t, found.take(), 20)
+		pass(5 * time.Minute)
+
+		c.create(appCRD())
+		pass(time.Minute)
+		early := len(found.take())
+		assert.Less(t, early, 10)
+		pass(time.Hour)
+		assert.Len(t, found.take(), 40-early, "each makes its child, and is woken by it")
+	})
+}
+
 // An informer calls a handler from one goroutine, so a predicate may keep state with no lock.
 func TestTheResyncForANewCRDNeverOverlapsAHandlersEvents(t *testing.T) {
 	withCaches(t, func(c *cacheTest) {

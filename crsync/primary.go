@@ -34,9 +34,11 @@ func (c *Controller) cachedPrimary(request reconcile.Request) client.Object {
 	// A read would start the informer, with a list that the operator may have no
 	// permission or no memory for. Only after Install can that be known beforehand.
 	if cache, ok := c.manager.GetCache().(*checkedCache); ok && cache.caches.lacksInformer(c.kind, c.primary) {
-		c.unwatchedHint.Do(func() {
-			c.builderLogger(nil).Info("The manager's cache does not watch the primary kind in the form that New was given, so no object is spread at start or named in Events; pass what For gets")
-		})
+		if !cache.caches.mayAwaitCRD(c.kind) {
+			c.unwatchedHint.Do(func() {
+				c.builderLogger(nil).Info("The manager's cache does not watch the primary kind in the form that New was given, so no object is spread at start or named in Events; pass what For gets")
+			})
+		}
 		return nil
 	}
 	// The cache uses a context only to wait for its first list.
