@@ -144,7 +144,9 @@ func TestAManagerThatCannotRunInABubbleIsToldWhatToSet(t *testing.T) {
 				}
 				return mgr.Start(ctx)
 			}
-			report := subprocess.Failure(t, func(t *testing.T) { fakeserver.Explore(t, fakeserver.Scenario{Run: run}) })
+			// The name is refused in the second run. With no Check, a first that writes nothing is the last.
+			scenario := fakeserver.Scenario{Run: run, Check: func(*testing.T, *fakeserver.Server) {}}
+			report := subprocess.Failure(t, func(t *testing.T) { fakeserver.Explore(t, scenario) })
 
 			assert.Regexp(t, `(set Controller\.|metrics server with )`+advice, report)
 		})
