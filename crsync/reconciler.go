@@ -25,6 +25,7 @@ import (
 // If a Fatal, or an Incomplete that is not quiet, has had a new text three times in
 // a row with no edit between, the key's own status writes are probably waking it.
 // Its events then wait ten seconds, except an edit or deletion of the primary object.
+// A key with no primary object, or whose CRD has no status subresource, is not slowed.
 func (c *Controller) Wrap(r reconcile.Reconciler) reconcile.Reconciler {
 	if r == nil {
 		panic("crsync: Controller.Wrap: the reconciler is nil")

@@ -115,7 +115,9 @@ func Explore(t *testing.T, s Scenario) {
 	switch {
 	case len(x.findings) > 0:
 		t.Fatal(x.report())
-	case len(x.calm) > 0:
+	case x.stopped && !t.Failed():
+		t.Skipf("fakeserver: Explore stopped at run %d, which was skipped.", x.runs)
+	case len(x.calm) > 0 && !x.stopped:
 		t.Logf("fakeserver: Explore found no problem in %d runs.%s", x.runs, x.notCompared())
 	}
 }

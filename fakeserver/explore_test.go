@@ -342,6 +342,23 @@ func TestExploreTriesEachFaultAtEachWrite(t *testing.T) {
 	assert.EqualValues(t, len(runs)+4, lives.Load(), "one more for each crash")
 }
 
+func TestExploreIsSkippedAndDoesNotPassIfARunIsSkipped(t *testing.T) {
+	s := scenarioOf(copyTwice(true))
+	s.Script = func(t *testing.T, s *fakeserver.Server) {
+		if strings.Contains(t.Name(), "crash") {
+			t.SkipNow()
+		}
+		editInput(t, s)
+	}
+	var explored *testing.T
+	t.Run("explore", func(t *testing.T) {
+		explored = t
+		fakeserver.Explore(t, s)
+	})
+
+	assert.True(t, explored.Skipped())
+}
+
 func TestExploreSaysWhatIsWrong(t *testing.T) {
 	right := scenarioOf(copyTwice(false))
 	with := func(change func(*fakeserver.Scenario)) fakeserver.Scenario {

@@ -42,7 +42,7 @@ func (s *Server) addResource(name schema.GroupResource, fake *fakeResource) *res
 // sibling returns another resource of the same cluster or clientset.
 func (r *resource) sibling(gvr schema.GroupVersionResource) (*resource, error) {
 	if r.fake != nil {
-		return r.fake.backend.resourceOf(gvr, schema.GroupVersionKind{})
+		return r.fake.resourceOf(gvr, schema.GroupVersionKind{})
 	}
 	return r.server.cluster.resource(gvr.GroupResource()), nil
 }
