@@ -117,6 +117,25 @@ func TestADeletedNamespaceIsClosedEmptiedAndRemoved(t *testing.T) {
 	})
 }
 
+func TestAPodThatGoesAtOnceIsFirstSeenMarked(t *testing.T) {
+	onNew(t, fakeserver.Options{}, func(t *testing.T, c testCluster) {
+		testkit.Must(c.CoreV1().Pods(ns).Create(t.Context(), pod("web"), create))
+		w, seen := watchOf(t, c.CoreV1().Pods(ns), list), make(chan time.Time, 3)
+		go func() {
+			for range cap(seen) {
+				<-w.ResultChan()
+				seen <- time.Now()
+			}
+		}()
+
+		require.NoError(t, c.CoreV1().Pods(ns).Delete(t.Context(), "web", del))
+
+		require.Len(t, seen, 3, "the events come before the reply")
+		_, marked, removed := <-seen, <-seen, <-seen
+		assert.True(t, marked.Before(removed), "a reconcile has time to read the marked Pod")
+	})
+}
+
 func TestWorkloadsAreReadyAfterEachNewGeneration(t *testing.T) {
 	onNew(t, fakeserver.Options{ReadyAfter: 10 * time.Second}, func(t *testing.T, c testCluster) {
 		ctx, apps, web := t.Context(), c.AppsV1(), validDeployment("web")

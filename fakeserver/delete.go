@@ -60,6 +60,7 @@ func (r *resource) deleteObject(req *request, old *object) (*object, error) {
 		result = old
 	} else if !req.DryRun {
 		r.store(req, result)
+		req.marksAndRemoves = !held && old.kind.Complete
 	}
 	if held {
 		return result, nil

@@ -26,6 +26,8 @@ type request struct {
 	deletedUID    types.UID
 	generatedName bool
 	fault         faultKind
+	// marksAndRemoves says that a deletion marks its object and then removes it.
+	marksAndRemoves bool
 }
 
 // noteStored makes one change of two in a row to the same object.

@@ -84,6 +84,9 @@ func (r *resource) record(req *request, name objectName, updated *object) {
 	r.server.version++
 	c := change{r.server.version, time.Now(), r.objects[name], updated}
 	if updated == nil {
+		if req.marksAndRemoves {
+			c.at = c.at.Add(timeToRemove)
+		}
 		delete(r.objects, name)
 	} else {
 		r.objects[name] = updated

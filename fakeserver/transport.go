@@ -23,6 +23,10 @@ const (
 	timeToStore = time.Millisecond
 	eventTime   = time.Millisecond
 	timeToReply = 2 * time.Millisecond
+	// timeToRemove lies between the mark and the removal of a Pod that goes at once.
+	// They are two writes on a real server, so controllers get to see the mark.
+	// The removal still shows before the reply to a write that the mark has caused.
+	timeToRemove = 2 * time.Millisecond
 	// timeToLoseReply is how long a client waits for a reply that is lost.
 	timeToLoseReply = time.Second
 )
@@ -80,6 +84,9 @@ func (t *transport) RoundTrip(httpRequest *http.Request) (*http.Response, error)
 		return nil, err
 	} else if err != nil {
 		answer = errorReply(err)
+	}
+	if req.marksAndRemoves {
+		after += timeToRemove
 	}
 	if req.fault == faultLostReply {
 		after = timeToLoseReply
