@@ -106,6 +106,25 @@ func TestApplyMergesAListByTheKeysOfItsSchema(t *testing.T) {
 	})
 }
 
+func TestAWriterOwnsNoFieldThatItsRequestCannotChange(t *testing.T) {
+	onNew(t, fakeserver.Options{}, func(t *testing.T, c testCluster) {
+		api := c.AppsV1().Deployments(ns)
+		web := testkit.Must(api.Create(t.Context(), validDeployment("web"), create))
+		web.Status.Replicas, web.Spec.Paused = 1, true
+		testkit.Must(api.UpdateStatus(t.Context(), web, metav1.UpdateOptions{FieldManager: "reporter"}))
+
+		both := []byte(`{apiVersion: apps/v1, kind: Deployment, spec: {minReadySeconds: 2}, status: {replicas: 2}}`)
+		web = testkit.Must(api.Patch(t.Context(), "web", types.ApplyPatchType, both, metav1.PatchOptions{FieldManager: "user"}))
+
+		owned := map[string]string{}
+		for _, entry := range web.ManagedFields {
+			owned[entry.Manager] = string(testkit.Must(entry.FieldsV1.MarshalJSON()))
+		}
+		assert.JSONEq(t, `{"f:status":{"f:replicas":{}}}`, owned["reporter"])
+		assert.JSONEq(t, `{"f:spec":{"f:minReadySeconds":{}}}`, owned["user"])
+	})
+}
+
 func TestScaleReadsAndWritesTheReplicas(t *testing.T) {
 	onNew(t, fakeserver.Options{}, func(t *testing.T, c testCluster) {
 		testkit.Must(c.gadgets.Create(t.Context(), gadget("a", "{}"), create))

@@ -1,11 +1,16 @@
 // Package owners works out which manager owns each field of an object, with the
 // field manager that the API server uses.
+//
+// It must name no type of structured-merge-diff, whose import path differs among
+// the releases of client-go. So it gives the field manager no fields to ignore,
+// and keeps those out of each write instead.
 package owners
 
 import (
 	"errors"
 	"maps"
 	"reflect"
+	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
-	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/crd"
 	"github.com/ctrlsync/ctrlsync/fakeserver/internal/kinds"
@@ -36,10 +40,7 @@ func (w Writer) Update(old, updated map[string]any) ([]metav1.ManagedFieldsEntry
 	if err != nil {
 		return nil, err
 	}
-	// The field manager writes to the metadata of the object that it is given.
-	content := maps.Clone(updated)
-	content["metadata"] = maps.Clone(updated["metadata"].(map[string]any))
-	result, err := manager.Update(live, &unstructured.Unstructured{Object: content}, w.Manager)
+	result, err := manager.Update(live, w.withUnwritableOf(live.Object, updated), w.Manager)
 	if err != nil {
 		// The object does not fit its schema, which is for validation to report.
 		return live.GetManagedFields(), nil
@@ -53,7 +54,7 @@ func (w Writer) Apply(old, config map[string]any, force bool) (map[string]any, e
 	if err != nil {
 		return nil, err
 	}
-	result, err := manager.Apply(live.DeepCopy(), &unstructured.Unstructured{Object: runtime.DeepCopyJSON(config)}, w.Manager, force)
+	result, err := manager.Apply(live.DeepCopy(), w.withUnwritableOf(nil, runtime.DeepCopyJSON(config)), w.Manager, force)
 	if err != nil {
 		return nil, err
 	}
@@ -63,11 +64,12 @@ func (w Writer) Apply(old, config map[string]any, force bool) (map[string]any, e
 // OfScale returns what turns the managedFields of an object into those of its
 // Scale, and back.
 func OfScale(kind *kinds.Kind, entries []metav1.ManagedFieldsEntry) *managedfields.ScaleHandler {
-	var replicas fieldpath.Path
-	for _, name := range crd.FieldsIn(kind.Scale.SpecReplicasPath) {
-		replicas = append(replicas, fieldpath.PathElement{FieldName: &name})
+	names, version, paths := crd.FieldsIn(kind.Scale.SpecReplicasPath), kind.Resource.GroupVersion().String(), managedfields.ResourcePathMappings{}
+	replicas := slices.Grow(paths[version], len(names))[:len(names)] // This is make, for a type with no name here.
+	for i := range names {
+		replicas[i].FieldName = &names[i]
 	}
-	paths := managedfields.ResourcePathMappings{kind.Resource.GroupVersion().String(): replicas}
+	paths[version] = replicas
 	for _, entry := range entries {
 		paths[entry.APIVersion] = replicas
 	}
@@ -87,25 +89,41 @@ func (w Writer) begin(old map[string]any) (*managedfields.FieldManager, *unstruc
 	if w.Kind.Custom {
 		newManager = managedfields.NewDefaultCRDFieldManager
 	}
-	ignored := fieldpath.NewExcludeFilterSetMap(map[fieldpath.APIVersion]*fieldpath.Set{fieldpath.APIVersion(kind.GroupVersion().String()): w.unwritable()})
-	manager, err := newManager(w.types(), objects, objects, objects, kind, kind.GroupVersion(), w.Subresource, ignored)
+	manager, err := newManager(w.types(), objects, objects, objects, kind, kind.GroupVersion(), w.Subresource, nil)
 	return manager, live.(*unstructured.Unstructured), err
 }
 
-// unwritable returns the fields that the write cannot change, and so cannot own.
-func (w Writer) unwritable() *fieldpath.Set {
-	fields := fieldpath.NewSet()
+// withUnwritableOf returns content with the values of source in the fields that the
+// write cannot change, and so cannot own. The result has metadata of its own, since
+// the field manager writes to that.
+func (w Writer) withUnwritableOf(source, content map[string]any) *unstructured.Unstructured {
+	content = maps.Clone(content)
+	metadata := maps.Clone(metadataOf(content))
+	content["metadata"] = metadata
 	if w.Subresource == "status" || w.Subresource == "approval" {
-		fields.Insert(fieldpath.MakePathOrDie("spec"))
-		for _, name := range w.Kind.StatusIgnores {
-			if !w.Kind.Custom { // The API server lets a manager own those all the same.
-				fields.Insert(fieldpath.MakePathOrDie("metadata", name))
-			}
+		copyFields(content, source, "spec")
+		if !w.Kind.Custom { // The API server lets a manager own those all the same.
+			copyFields(metadata, metadataOf(source), w.Kind.StatusIgnores...)
 		}
 	} else if w.Kind.HasStatus {
-		fields.Insert(fieldpath.MakePathOrDie("status"))
+		copyFields(content, source, "status")
 	}
-	return fields
+	return &unstructured.Unstructured{Object: content}
+}
+
+func metadataOf(content map[string]any) map[string]any {
+	metadata, _ := content["metadata"].(map[string]any)
+	return metadata
+}
+
+func copyFields(to, from map[string]any, names ...string) {
+	for _, name := range names {
+		if value, ok := from[name]; ok {
+			to[name] = value
+		} else {
+			delete(to, name)
+		}
+	}
 }
 
 var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })

@@ -59,7 +59,7 @@ func TestASeededScriptGivesTheSameObjectsErrorsAndEvents(t *testing.T) {
 			t.Run(fmt.Sprint(name, ", seed ", seed), func(t *testing.T) {
 				answers := compare(t, asInEnvtest, func(s *session) { (&script{s, kind, rand.New(rand.NewPCG(seed, 0))}).run() })
 				for _, outcome := range []string{"NotFound", "AlreadyExists", "409 Conflict[]", "FieldManagerConflict", "Invalid", "deletionTimestamp", "DELETED", "kind: Scale"} {
-					assert.True(t, strings.Contains(answers, outcome), "the script reaches %s", outcome)
+					assert.Positive(t, strings.Count(answers, outcome), "the script reaches %s", outcome)
 				}
 			})
 		}
