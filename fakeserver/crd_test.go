@@ -3,6 +3,7 @@ package fakeserver_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -108,20 +109,22 @@ func TestApplyMergesAListByTheKeysOfItsSchema(t *testing.T) {
 
 func TestAWriterOwnsNoFieldThatItsRequestCannotChange(t *testing.T) {
 	onNew(t, fakeserver.Options{}, func(t *testing.T, c testCluster) {
-		api := c.AppsV1().Deployments(ns)
-		web := testkit.Must(api.Create(t.Context(), validDeployment("web"), create))
-		web.Status.Replicas, web.Spec.Paused = 1, true
-		testkit.Must(api.UpdateStatus(t.Context(), web, metav1.UpdateOptions{FieldManager: "reporter"}))
-
-		both := []byte(`{apiVersion: apps/v1, kind: Deployment, spec: {minReadySeconds: 2}, status: {replicas: 2}}`)
-		web = testkit.Must(api.Patch(t.Context(), "web", types.ApplyPatchType, both, metav1.PatchOptions{FieldManager: "user"}))
-
-		owned := map[string]string{}
-		for _, entry := range web.ManagedFields {
-			owned[entry.Manager] = string(testkit.Must(entry.FieldsV1.MarshalJSON()))
+		owned := func(obj metav1.Object, manager string) string {
+			entries := obj.GetManagedFields()
+			i := slices.IndexFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == manager })
+			require.NotEqual(t, -1, i, manager)
+			return string(testkit.Must(entries[i].FieldsV1.MarshalJSON()))
 		}
-		assert.JSONEq(t, `{"f:status":{"f:replicas":{}}}`, owned["reporter"])
-		assert.JSONEq(t, `{"f:spec":{"f:minReadySeconds":{}}}`, owned["user"])
+		custom := testkit.Must(c.gadgets.Create(t.Context(), gadget("a", "{color: red}"), create))
+		custom.Object["spec"], custom.Object["status"] = map[string]any{"color": "green"}, map[string]any{}
+		custom = testkit.Must(c.gadgets.UpdateStatus(t.Context(), custom, metav1.UpdateOptions{FieldManager: "reporter"}))
+		assert.JSONEq(t, `{"f:status":{}}`, owned(custom, "reporter"))
+
+		api := c.AppsV1().Deployments(ns)
+		testkit.Must(api.Create(t.Context(), validDeployment("web"), create))
+		labelled := []byte(`{apiVersion: apps/v1, kind: Deployment, metadata: {labels: {a: b}}, status: {replicas: 2}}`)
+		web := testkit.Must(api.Patch(t.Context(), "web", types.ApplyPatchType, labelled, metav1.PatchOptions{FieldManager: "reporter"}, "status"))
+		assert.JSONEq(t, `{"f:status":{"f:replicas":{}}}`, owned(web, "reporter"))
 	})
 }
 
