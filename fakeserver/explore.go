@@ -87,6 +87,9 @@ const (
 // runs to rule out chance. A controller that has restarted first gets two more
 // hours, in case it spreads its first syncs.
 //
+// The priority queue of controller-runtime v0.23 and v0.24 can deadlock as it shuts
+// down, which stops virtual time. Explore then begins that run again.
+//
 // The report gives each difference once, with the simplest fault that caused it,
 // a timeline, and the -run flag that repeats that run. A repeat has the same
 // faults, but goroutines may run in another order. It shows a longer timeline,

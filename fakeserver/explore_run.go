@@ -2,6 +2,7 @@ package fakeserver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -16,6 +17,7 @@ const (
 	restartDelay    = time.Second
 	longestShutdown = 10 * time.Second // after which Run is left behind
 	longestSpread   = 2 * time.Hour    // of the first syncs after a restart
+	mostAttempts    = 20               // of a run that a chance deadlock of upstream's keeps stalling
 
 	// Each calm run begins at another time and resourceVersion, so that whatever a
 	// controller derives from those differs among them, and is not compared.
@@ -47,7 +49,7 @@ type process struct {
 func (x *exploration) run(t *testing.T, f fault) *result {
 	x.runs++
 	var finished atomic.Pointer[result]
-	err := bubble.Run(t, func(t *testing.T) {
+	attempt := func(t *testing.T) {
 		// Every crash makes client-go log pages of errors, which would bury the report.
 		if !x.repeating || f.name == "" {
 			t.Cleanup(bubble.MuteKlog())
@@ -67,7 +69,11 @@ func (x *exploration) run(t *testing.T, f fault) *result {
 			r.server.version += uint64(steps) * calmVersionStep
 		})
 		finished.Store(r.perform(t))
-	})
+	}
+	err := bubble.Run(t, attempt)
+	for attempts := 1; errors.Is(err, bubble.ErrQueueDeadlock) && attempts < mostAttempts; attempts++ {
+		err = bubble.Run(t, attempt)
+	}
 	switch {
 	case err != nil:
 		return &result{fault: f, problems: []problem{{key: "stall", text: err.Error(), final: true}}}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,9 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/internal/test/subprocess"
@@ -151,6 +154,29 @@ func TestAManagerThatCannotRunInABubbleIsToldWhatToSet(t *testing.T) {
 			assert.Regexp(t, `(set Controller\.|metrics server with )`+advice, report)
 		})
 	}
+}
+
+// stuckLimiter makes a priority queue keep its mutex for good.
+type stuckLimiter struct {
+	workqueue.TypedRateLimiter[string]
+}
+
+func (stuckLimiter) When(string) time.Duration { select {} }
+
+// In v0.23 and v0.24 a shutdown does that now and then. This relies on the name of
+// the queue's type, which upstream does not document.
+func TestARunIsRepeatedIfThePriorityQueueDeadlocks(t *testing.T) {
+	var lives atomic.Int32
+	run := func(ctx context.Context, config *rest.Config) error {
+		if lives.Add(1) == 1 {
+			q := priorityqueue.New("stuck", func(o *priorityqueue.Opts[string]) { o.RateLimiter = stuckLimiter{} })
+			go q.AddRateLimited("a")
+			time.Sleep(time.Millisecond)
+			go q.Len()
+		}
+		return operator{bug: countsPodsInTheCache, crsync: true}.run(ctx, config)
+	}
+	fakeserver.Explore(t, fakeserver.Scenario{Server: fakeserver.Options{CRDs: []string{"testdata"}}, Run: run, Script: script, Seeds: 1})
 }
 
 func must[T any](value T, err error) T {

@@ -99,12 +99,22 @@ func stacksOf(id string) []string {
 	}
 }
 
+// ErrQueueDeadlock is the one stall that comes by chance. If the priority queue is
+// shut down just as it hands out a key, it keeps its mutex for good. That does
+// no harm to a process, which is about to exit.
+var ErrQueueDeadlock = errors.New("virtual time cannot pass, because controller-runtime's priority queue has deadlocked, as it can at shutdown.\n" +
+	"Use controller-runtime v0.25.3 or later, or set Controller.UsePriorityQueue to false in the test.")
+
 // knownStalls has advice for a goroutine that waits in one of these calls.
-var knownStalls = []struct{ call, advice string }{
-	{"Listener).Accept", "virtual time cannot pass while a server listens on a socket.\n" +
-		`Turn off the metrics server with Metrics.BindAddress: "0", and serve no probes, pprof or webhooks.`},
-	{"cache.(*Reflector).startResync", "virtual time cannot pass beside an informer of client-go v0.34 that has no resync period.\n" +
-		"Give it a long one in tests, such as a day."},
+var knownStalls = []struct {
+	call   string
+	advice error
+}{
+	{"Listener).Accept", errors.New("virtual time cannot pass while a server listens on a socket.\n" +
+		`Turn off the metrics server with Metrics.BindAddress: "0", and serve no probes, pprof or webhooks.`)},
+	{"cache.(*Reflector).startResync", errors.New("virtual time cannot pass beside an informer of client-go v0.34 that has no resync period.\n" +
+		"Give it a long one in tests, such as a day.")},
+	{"controller/priorityqueue.(*priorityqueue", ErrQueueDeadlock},
 }
 
 // stall says why virtual time stands still, once the stacks have been the same
@@ -113,7 +123,7 @@ func stall(stacks []string, unchanged int) error {
 	culprits := slices.DeleteFunc(slices.Clone(stacks), durablePattern.MatchString)
 	for _, known := range knownStalls {
 		if unchanged >= knownChecks && strings.Contains(strings.Join(culprits, "\n"), known.call) {
-			return errors.New(known.advice)
+			return known.advice
 		}
 	}
 	if unchanged < otherChecks || len(culprits) == 0 {
