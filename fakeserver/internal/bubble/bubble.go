@@ -103,7 +103,7 @@ func stacksOf(id string) []string {
 // shut down just as it hands out a key, it keeps its mutex for good. That does
 // no harm to a process, which is about to exit.
 var ErrQueueDeadlock = errors.New("virtual time cannot pass, because controller-runtime's priority queue has deadlocked, as it can at shutdown.\n" +
-	"Use controller-runtime v0.25.3 or later, or set Controller.UsePriorityQueue to false in the test.")
+	"Use controller-runtime v0.25.3 or later, or set Controller.UsePriorityQueue to false in the test")
 
 // knownStalls has advice for a goroutine that waits in one of these calls.
 var knownStalls = []struct {
@@ -111,9 +111,9 @@ var knownStalls = []struct {
 	advice error
 }{
 	{"Listener).Accept", errors.New("virtual time cannot pass while a server listens on a socket.\n" +
-		`Turn off the metrics server with Metrics.BindAddress: "0", and serve no probes, pprof or webhooks.`)},
+		`Turn off the metrics server with Metrics.BindAddress: "0", and serve no probes, pprof or webhooks`)},
 	{"cache.(*Reflector).startResync", errors.New("virtual time cannot pass beside an informer of client-go v0.34 that has no resync period.\n" +
-		"Give it a long one in tests, such as a day.")},
+		"Give it a long one in tests, such as a day")},
 	{"controller/priorityqueue.(*priorityqueue", ErrQueueDeadlock},
 }
 
