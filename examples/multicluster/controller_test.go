@@ -14,19 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/update"
 )
-
-func TestMain(m *testing.M) {
-	// The last handler throttles by the real clock, and would stall a bubble.
-	utilruntime.ErrorHandlers = utilruntime.ErrorHandlers[:1]
-	m.Run()
-}
 
 func namespacesIn(t *testing.T, client kubernetes.Interface) []string {
 	t.Helper()
