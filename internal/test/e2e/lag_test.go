@@ -116,7 +116,7 @@ func TestTrackedWritesMakeNoDuplicatesAndMeetNoConflicts(t *testing.T) {
 	t.Run("untracked", func(t *testing.T) {
 		got := lagging.Run(t, server, lagging.Untracked)
 		t.Logf("%+v", got)
-		assert.GreaterOrEqual(t, got.Duplicates, 10)
-		assert.GreaterOrEqual(t, got.Conflicts, 10)
+		assert.GreaterOrEqual(t, got.Duplicates, 100)
+		assert.GreaterOrEqual(t, got.Conflicts, 100)
 	})
 }
