@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/record"
@@ -71,6 +72,11 @@ func TestBothControllersWakeForASecretsDeletionAndNotForItsEdits(t *testing.T) {
 			time.Sleep(6 * time.Minute)
 			// Each sync of the one records an Event, and each of the other logs its key.
 			syncs := func() int { return len(recorder.Events) + strings.Count(log.String(), `key="shop/web"`) }
+			// Resyncs come at a random phase, so the edit follows one and cannot meet the next.
+			beforeResync := syncs()
+			require.NoError(t, wait.PollUntilContextTimeout(t.Context(), time.Second, 20*time.Minute, false,
+				func(context.Context) (bool, error) { return syncs() > beforeResync, nil }))
+			time.Sleep(10 * time.Second)
 			atRest := syncs()
 			require.Positive(t, atRest)
 
