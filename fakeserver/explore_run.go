@@ -269,18 +269,16 @@ func (r *run) settle() {
 func (r *run) settledResult() *result {
 	r.settleOrAbort()
 	first := r.log.result(r.server, true)
-	if first.fault.isCalm() || r.lives.Load() == 1 {
+	if first.fault.isCalm() || r.lives.Load() == 1 || len(r.differences(first)) == 0 {
 		return first
 	}
-	for latest, deadline := first, time.Now().Add(longestSpread); ; latest = r.log.result(r.server, true) {
-		if len(r.differences(latest)) == 0 {
-			return latest
-		}
-		if time.Now().After(deadline) {
-			return first
-		}
+	for deadline := time.Now().Add(longestSpread); time.Now().Before(deadline); {
 		r.settleOrAbort()
+		if later := r.log.result(r.server, true); len(r.differences(later)) == 0 {
+			return later
+		}
 	}
+	return first
 }
 
 func (r *run) settleOrAbort() {

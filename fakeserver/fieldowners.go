@@ -1,6 +1,8 @@
 package fakeserver
 
 import (
+	"maps"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -21,7 +23,8 @@ func (r *resource) setOwners(req *request, old, claimed, updated *object) (err e
 	case req.PatchType == types.ApplyPatchType, req.Subresource == "scale", req.Subresource == "binding":
 		return nil
 	case r.fake == nil && (begun || !isHousekeeping(r.name)):
-		entries, err = owners.Writer{Kind: updated.kind, Subresource: req.Subresource, Manager: req.Manager}.Update(old.content(), claimed.Object)
+		writer := owners.Writer{Kind: updated.kind, Subresource: req.Subresource, Manager: req.Manager}
+		entries, err = writer.Update(old.content(), withUnwritableOf(old.content(), claimed.Object, writer))
 	case r.fake.knowsOwners() && (begun || req.Manager != ""):
 		entries, err = r.fake.ownersAfter(req, old, updated)
 	default:
@@ -35,13 +38,34 @@ func (r *resource) setOwners(req *request, old, claimed, updated *object) (err e
 func (r *resource) applyTo(req *request, old *object, config *draft) (_ *draft, err error) {
 	switch {
 	case r.fake == nil:
-		config.Object, err = owners.Writer{Kind: config.kind, Subresource: req.Subresource, Manager: req.Manager}.Apply(old.content(), config.Object, req.Force)
+		writer := owners.Writer{Kind: config.kind, Subresource: req.Subresource, Manager: req.Manager}
+		config.Object, err = writer.Apply(old.content(), withUnwritableOf(nil, config.Object, writer), req.Force)
 	case r.fake.knowsOwners():
 		return r.fake.apply(req, old, config)
 	case old != nil:
 		return mergeInto(old, config)
 	}
 	return config, err
+}
+
+// withUnwritableOf returns a copy of content that has the values of source, which
+// may be nil, in the fields that w cannot change and so must not come to own.
+func withUnwritableOf(source, content map[string]any, w owners.Writer) map[string]any {
+	content = maps.Clone(content)
+	if !isStatus(w.Subresource) {
+		if w.Kind.HasStatus {
+			copyField(content, source, "status")
+		}
+		return content
+	}
+	copyField(content, source, "spec")
+	if !w.Kind.Custom { // The API server lets a manager own those all the same.
+		content["metadata"] = maps.Clone(metadataOf(content))
+		for _, name := range w.Kind.StatusIgnores {
+			copyField(metadataOf(content), metadataOf(source), name)
+		}
+	}
+	return content
 }
 
 // mergeInto stands in for apply where nothing knows who owns a field. It cannot

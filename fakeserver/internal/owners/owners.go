@@ -3,7 +3,7 @@
 //
 // It must name no type of structured-merge-diff, whose import path differs among
 // the releases of client-go. So it gives the field manager no fields to ignore,
-// and keeps those out of each write instead.
+// and callers must leave those unchanged in each write.
 package owners
 
 import (
@@ -40,7 +40,10 @@ func (w Writer) Update(old, updated map[string]any) ([]metav1.ManagedFieldsEntry
 	if err != nil {
 		return nil, err
 	}
-	result, err := manager.Update(live, w.withUnwritableOf(live.Object, updated), w.Manager)
+	// The field manager writes to the metadata of the object that it is given.
+	content := maps.Clone(updated)
+	content["metadata"] = maps.Clone(updated["metadata"].(map[string]any))
+	result, err := manager.Update(live, &unstructured.Unstructured{Object: content}, w.Manager)
 	if err != nil {
 		// The object does not fit its schema, which is for validation to report.
 		return live.GetManagedFields(), nil
@@ -54,7 +57,7 @@ func (w Writer) Apply(old, config map[string]any, force bool) (map[string]any, e
 	if err != nil {
 		return nil, err
 	}
-	result, err := manager.Apply(live.DeepCopy(), w.withUnwritableOf(nil, runtime.DeepCopyJSON(config)), w.Manager, force)
+	result, err := manager.Apply(live.DeepCopy(), &unstructured.Unstructured{Object: runtime.DeepCopyJSON(config)}, w.Manager, force)
 	if err != nil {
 		return nil, err
 	}
@@ -91,39 +94,6 @@ func (w Writer) begin(old map[string]any) (*managedfields.FieldManager, *unstruc
 	}
 	manager, err := newManager(w.types(), objects, objects, objects, kind, kind.GroupVersion(), w.Subresource, nil)
 	return manager, live.(*unstructured.Unstructured), err
-}
-
-// withUnwritableOf returns content with the values of source in the fields that the
-// write cannot change, and so cannot own. The result has metadata of its own, since
-// the field manager writes to that.
-func (w Writer) withUnwritableOf(source, content map[string]any) *unstructured.Unstructured {
-	content = maps.Clone(content)
-	metadata := maps.Clone(metadataOf(content))
-	content["metadata"] = metadata
-	if w.Subresource == "status" || w.Subresource == "approval" {
-		copyFields(content, source, "spec")
-		if !w.Kind.Custom { // The API server lets a manager own those all the same.
-			copyFields(metadata, metadataOf(source), w.Kind.StatusIgnores...)
-		}
-	} else if w.Kind.HasStatus {
-		copyFields(content, source, "status")
-	}
-	return &unstructured.Unstructured{Object: content}
-}
-
-func metadataOf(content map[string]any) map[string]any {
-	metadata, _ := content["metadata"].(map[string]any)
-	return metadata
-}
-
-func copyFields(to, from map[string]any, names ...string) {
-	for _, name := range names {
-		if value, ok := from[name]; ok {
-			to[name] = value
-		} else {
-			delete(to, name)
-		}
-	}
 }
 
 var builtInTypes = sync.OnceValue(func() managedfields.TypeConverter { return applyconfigurations.NewTypeConverter(scheme.Scheme) })
