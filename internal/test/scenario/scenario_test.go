@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/ctrlsync/ctrlsync/fakeserver"
 	"github.com/ctrlsync/ctrlsync/informer"
 	"github.com/ctrlsync/ctrlsync/internal/test/scenario"
 	"github.com/ctrlsync/ctrlsync/internal/test/testkit"
@@ -171,24 +172,40 @@ func TestAFleetWideChangeIsSpreadButADeletionIsNot(t *testing.T) {
 }
 
 func TestAChangingMessageDoesNotDefeatTheBackoff(t *testing.T) {
-	onEachQueue(t, func(t *testing.T, q scenario.Queue) {
-		behind := testkit.Settled("behind")
-		behind.Generation++
-		behind.Status.Conditions = []appsv1.DeploymentCondition{{Type: "Ready"}}
-		client, j := scenario.Fleet(0, false, behind), newJournal()
-		scenario.Controller{Client: client, Queue: q, Sync: func(ctx context.Context, key cache.ObjectName) update.Status {
-			j.sync(ctx, key)
-			d := behind.DeepCopy()
-			d.ResourceVersion = fmt.Sprint(j.Total() + 1)
-			d.Status.Conditions[0].Message = fmt.Sprint("attempt ", j.Total())
-			_, err := client.AppsV1().Deployments(d.Namespace).UpdateStatus(ctx, d, metav1.UpdateOptions{})
-			return update.Recoverable(errors.Join(errors.New("down"), err))
-		}}.Start(t)
+	const afterTheWrite = 10 * time.Millisecond
+	tests := []struct {
+		name string
+		lag  time.Duration
+		want []int
+	}{
+		{"the event follows the end of the sync", 2 * afterTheWrite, []int{1, 1, 0, 1, 0, 0, 0, 1}},
+		// The key is not failing until its first sync ends, so that sync's event wakes it once.
+		{"the event precedes the end of the sync", 0, []int{2, 1, 0, 0, 0, 1}},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			onEachQueue(t, func(t *testing.T, q scenario.Queue) {
+				behind := testkit.Settled("behind")
+				behind.Generation++
+				behind.Status.Conditions = []appsv1.DeploymentCondition{{Type: "Ready"}}
+				client, j := scenario.Fleet(0, false, behind), newJournal()
+				fakeserver.Serve(t, client).Lag("deployments", tt.lag)
+				api := client.AppsV1().Deployments(behind.Namespace)
+				scenario.Controller{Client: client, Queue: q, Sync: func(ctx context.Context, key cache.ObjectName) update.Status {
+					j.sync(ctx, key)
+					d := testkit.Must(api.Get(ctx, key.Name, metav1.GetOptions{}))
+					d.Status.Conditions[0].Message = fmt.Sprint("attempt ", j.Total())
+					_, err := api.UpdateStatus(ctx, d, metav1.UpdateOptions{})
+					time.Sleep(afterTheWrite)
+					return update.Recoverable(errors.Join(errors.New("down"), err))
+				}}.Start(t)
 
-		j.during(10 * time.Second)
-		written, err := client.AppsV1().Deployments(behind.Namespace).Get(t.Context(), behind.Name, metav1.GetOptions{})
-		require.NoError(t, err)
-		assert.Equal(t, "attempt 4", written.Status.Conditions[0].Message)
-		assert.Equal(t, []int{1, 1, 0, 1, 0, 0, 0, 1}, j.PerSecond())
-	})
+				j.during(10 * time.Second)
+				written, err := api.Get(t.Context(), behind.Name, metav1.GetOptions{})
+				require.NoError(t, err)
+				assert.Equal(t, "attempt 4", written.Status.Conditions[0].Message)
+				assert.Equal(t, tt.want, j.PerSecond())
+			})
+		})
+	}
 }
