@@ -33,9 +33,14 @@ func (f *Factory) WaitForSync(ctx context.Context) error {
 		// The informers are asked first, so that a Shutdown that stopped them is named as the cause.
 		anyStopped := slices.ContainsFunc(informers, (*sharedInformer).IsStopped)
 		halted := f.runErr()
-		// A Shutdown leaves no informer to ask, and their last errors say the most.
-		if halted == nil || len(informers) > 0 {
-			unready = errorsOf(informers, (*sharedInformer).readyErr)
+		latest := errorsOf(informers, (*sharedInformer).readyErr)
+		switch {
+		case unready != nil && ctx.Err() != nil:
+			// If Start had the same context, its end has just stopped the healthy informers too.
+			return false, ctx.Err()
+		case halted == nil || len(informers) > 0:
+			// A Shutdown leaves no informer to ask, and their last errors say the most.
+			unready = latest
 		}
 		return unready == nil || anyStopped, halted
 	})

@@ -57,6 +57,39 @@ func TestWaitForSyncNamesEachKindAndWrapsItsCause(t *testing.T) {
 	})
 }
 
+// hookedError calls its hook whenever it is printed.
+type hookedError struct{ hook func() }
+
+func (e hookedError) Error() string {
+	e.hook()
+	return "refused"
+}
+
+func TestWaitForSyncBlamesNoHealthyKindWhenASharedContextEndsDuringAPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(testkit.Silent(t.Context()))
+		defer cancel()
+		var due atomic.Bool
+		client, f := fake.NewClientset(), newFactory(t, informer.Options{})
+		newOutage(&client.Fake, "secrets", hookedError{func() {
+			if due.Swap(false) {
+				cancel()
+				time.Sleep(time.Millisecond) // The informers stop before the poll asks the next one.
+			}
+		}}, "list")
+		testkit.Must(informer.For(f, client.CoreV1().Secrets))
+		testkit.Must(informer.For(f, client.CoreV1().ConfigMaps))
+		f.Start(ctx)
+		time.AfterFunc(100*time.Millisecond, func() { due.Store(true) })
+
+		err := f.WaitForSync(ctx)
+
+		require.ErrorIs(t, err, context.Canceled)
+		require.ErrorContains(t, err, "Secret v1: not synced: cannot list: refused")
+		assert.NotContains(t, err.Error(), "ConfigMap")
+	})
+}
+
 func TestWaitForSyncNamesAFailingTransform(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broken := errors.New("broken")
