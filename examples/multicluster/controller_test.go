@@ -132,8 +132,11 @@ func TestAnUnreachableClusterHoldsUpOnlyItsOwnTenants(t *testing.T) {
 
 func TestTheDemonstrationEndsWithEveryTenantPlaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+		defer cancel()
 		var out strings.Builder
-		require.NoError(t, demonstrate(t.Context(), &out))
+		require.NoError(t, demonstrate(ctx, &out))
+		require.NoError(t, ctx.Err(), "a Tenant kept failing:\n%s", &out)
 		assert.Regexp(t, `(?s)florist +Warning +ClusterUnreachable.*connection refused.*is back.*florist +Normal`, out.String())
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -54,6 +55,16 @@ func (c *clusters) cutOffWest() {
 	})
 }
 
+// openWatches opens the workload clusters' watches before anything is listed. The
+// controller does not wait for those informers, and unlike a real server, a fake
+// before client-go v0.36 loses what is created between the list and the watch.
+func (c *clusters) openWatches() {
+	namespaces := corev1.SchemeGroupVersion.WithResource("namespaces")
+	for _, cluster := range []*fake.Clientset{c.east, c.west} {
+		cluster.PrependWatchReactor(namespaces.Resource, clienttesting.DefaultWatchReactor(cluster.Tracker().Watch(namespaces, "")))
+	}
+}
+
 func (c *clusters) controller(opts update.Options) (*controller, error) {
 	return newController(c.management, map[string]kubernetes.Interface{"east": c.east, "west": c.west}, opts)
 }
@@ -77,6 +88,7 @@ func demonstrate(ctx context.Context, out io.Writer) error {
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, klog.Logger{}))
 	defer stop()
 	clusters, lines := newClusters(), make(eventLines, 100)
+	clusters.openWatches()
 	clusters.cutOffWest()
 	c, err := clusters.controller(update.Options{Recorder: update.LegacyRecorder(lines), IncompleteDelay: 250 * time.Millisecond})
 	if err != nil {
