@@ -163,7 +163,10 @@ func TestANewCRDResyncsAControllerWhosePrimaryKindCameLateToo(t *testing.T) {
 			})
 		c.start()
 
-		c.create(appCRD(), &appv1.App{ObjectMeta: named("web")})
+		// The App comes after the resync for its own CRD, which could otherwise reconcile it a second time.
+		c.create(appCRD())
+		pass(10 * time.Second)
+		c.create(&appv1.App{ObjectMeta: named("web")})
 		pass(10 * time.Second)
 		require.Equal(t, []string{"web"}, reconciled.take())
 		c.create(widgetCRD)
