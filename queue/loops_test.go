@@ -212,6 +212,27 @@ func TestABusyButHealthyControllerLogsNoLoop(t *testing.T) {
 	}
 }
 
+func TestAnAddWhoseCauseWentToTheSyncBeforeIsNoLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, unchanged := testkit.NewLog(0), podAt("old", 1)
+		q := newQueue(t, queue.Config{Logger: log.Logger})
+		writes := testkit.Must(q.Track(startSource(t, unchanged).informer))
+		for i := range 300 {
+			// Two handlers note their causes, and a worker takes the key between their Adds.
+			q.NoteCause(web, queue.CauseOf(nil, podAt("first", i)))
+			q.NoteCause(web, queue.CauseOf(nil, podAt("second", i)))
+			for range 2 {
+				q.Add(web)
+				q.Get()
+				writes.Wrote(web, unchanged, nil)
+				q.Done(web)
+			}
+			time.Sleep(400 * time.Millisecond)
+		}
+		assert.Empty(t, log.String())
+	})
+}
+
 func TestAKeyThatPollsAndStampsTheTimeLogsNoLoop(t *testing.T) {
 	for _, period := range []time.Duration{1500 * time.Millisecond, 5 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {

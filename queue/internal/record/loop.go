@@ -49,6 +49,7 @@ type loopDetector struct {
 	recreations  minuteCount
 	loopingUntil time.Duration
 	quietUntil   time.Duration // No line is logged before quietUntil.
+	lastWake     Wake          // lastWake is what woke the latest sync that ended.
 }
 
 // writtenObject is an object that the key's syncs write.
@@ -157,7 +158,7 @@ func (d *loopDetector) loopFields(e Event) (fields []string) {
 
 func (d *loopDetector) noteSync(s *Sync, meanwhile []Event, lines *lineLimit) *Loop {
 	loop := cmp.Or(d.recreateLoop(s), d.rewriteLoop(s, meanwhile), d.emptyLoop(s))
-	s.rewrote = nil
+	s.rewrote, d.lastWake = nil, s.wake
 	if loop == nil {
 		return nil
 	}
@@ -239,9 +240,11 @@ func (w *writtenObject) countRewrite(s *Sync) bool {
 }
 
 // emptyLoop passes over the syncs that events woke: a write that changes nothing causes
-// no event, so those have another reason.
+// no event, so those have another reason. A bare Add just after such a sync is taken for
+// an event too, because a sync can begin between a handler's NoteCause and its Add.
 func (d *loopDetector) emptyLoop(s *Sync) *Loop {
-	if len(s.writes) == 0 || s.changedAnything || s.wake&ByEvent != 0 || d.emptySyncs.add(s.ended) <= emptySyncsPerMinute {
+	byEvent := s.wake&ByEvent != 0 || s.wake == ByAdd && d.lastWake&ByEvent != 0
+	if len(s.writes) == 0 || s.changedAnything || byEvent || d.emptySyncs.add(s.ended) <= emptySyncsPerMinute {
 		return nil
 	}
 	return &Loop{Object: s.writes[0].String()}
