@@ -3,7 +3,7 @@ module github.com/ctrlsync/ctrlsync/crsync
 go 1.25.0
 
 require (
-	github.com/ctrlsync/ctrlsync v0.0.0-20261231021724-ab9f0eea7cc0
+	github.com/ctrlsync/ctrlsync v0.0.0-20261231031122-05f4fb859c1d
 	github.com/go-logr/logr v1.4.2
 	github.com/go-logr/zapr v1.3.0
 	github.com/prometheus/client_golang v1.22.0
